@@ -1,0 +1,7 @@
+# A copy on every device; NCCL all-reduce on GPUs, the framework's CPU collective otherwise.
+name: allreduce
+ps_server: gpu
+variable_update: allreduce
+implementation:
+  torch: scaler.worker.torch.strategies.allreduce:AllReduce
+  tensorflow: scaler.worker.tensorflow.strategies.allreduce:AllReduce

@@ -1,0 +1,9 @@
+# A copy on every device; Horovod's all-reduce.
+name: horovod
+ps_server: gpu
+variable_update: horovod
+implementation:
+  torch: scaler.worker.torch.strategies.horovod:Horovod
+  tensorflow: scaler.worker.tensorflow.strategies.horovod:Horovod
+environment: horovod
+process_per_device: true

@@ -1,0 +1,7 @@
+# No exchange at all: the control that shows what communication costs.
+name: independent
+ps_server: gpu
+variable_update: independent
+implementation:
+  torch: scaler.worker.torch.strategies.base:Independent
+  tensorflow: scaler.worker.tensorflow.strategies.replicated:Independent

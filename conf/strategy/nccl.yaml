@@ -1,0 +1,8 @@
+# allreduce that insists on NCCL.
+name: nccl
+ps_server: gpu
+variable_update: allreduce
+implementation:
+  torch: scaler.worker.torch.strategies.allreduce:AllReduce
+  tensorflow: scaler.worker.tensorflow.strategies.allreduce:AllReduce
+needs_gpus: true

@@ -1,0 +1,7 @@
+# One copy of the variables, in host memory, updated there.
+name: ps_cpu
+ps_server: cpu
+variable_update: parameter_server
+implementation:
+  torch: scaler.worker.torch.strategies.host:HostServer
+  tensorflow: scaler.worker.tensorflow.strategies.server:HostServer

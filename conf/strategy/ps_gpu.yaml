@@ -1,0 +1,7 @@
+# One copy of the variables, spread over the devices and updated by each tensor's owner.
+name: ps_gpu
+ps_server: gpu
+variable_update: parameter_server
+implementation:
+  torch: scaler.worker.torch.strategies.device:DeviceServer
+  tensorflow: scaler.worker.tensorflow.strategies.server:DeviceServer

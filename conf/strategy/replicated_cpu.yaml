@@ -1,0 +1,7 @@
+# A copy on every device; gradients are averaged on the host.
+name: replicated_cpu
+ps_server: cpu
+variable_update: replicated
+implementation:
+  torch: scaler.worker.torch.strategies.host:HostReplicated
+  tensorflow: scaler.worker.tensorflow.strategies.replicated:HostReplicated

@@ -1,0 +1,7 @@
+# A copy on every device; gradients are averaged on the devices in turn.
+name: replicated_gpu
+ps_server: gpu
+variable_update: replicated
+implementation:
+  torch: scaler.worker.torch.strategies.device:DeviceReplicated
+  tensorflow: scaler.worker.tensorflow.strategies.replicated:DeviceReplicated

@@ -1,0 +1,18 @@
+"""Multi-GPU scaling experiments. `run` and `load` are the public Python API."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scaler.api import UsageError, load, run
+
+__version__ = "0.1.0"
+__all__ = ["UsageError", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because workers import this package in environments without Hydra or pandas.
+    if name in __all__:
+        from scaler import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'scaler' has no attribute {name!r}")

@@ -1,0 +1,36 @@
+"""The `scaler` command. Each subcommand is a module here with a `main(argv) -> int`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from scaler.errors import UsageError, suggest
+
+SUBCOMMANDS = ("report", "compare", "doctor", "env")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except UsageError as error:
+        print(f"scaler: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # `scaler report | head`. Without the redirection Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _dispatch(args: list[str]) -> int:
+    name = "sweep"
+    if args and args[0].isalpha():
+        name = args.pop(0)
+        if name not in SUBCOMMANDS:
+            raise UsageError(
+                f"{name!r} is neither a command nor KEY=VALUE. {suggest(name, SUBCOMMANDS)}"
+            )
+    status: int = importlib.import_module(f"scaler.cli.{name}").main(args)
+    return status

@@ -1,0 +1,16 @@
+"""The error that users see without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad input. The message names the cause and the fix; the command exits with status 2."""
+
+
+def suggest(word: str, names: Iterable[str]) -> str:
+    """A sentence with the valid name nearest to `word`, or with all of them if none is near."""
+    valid = sorted(names)
+    if near := difflib.get_close_matches(word.lower(), valid, n=1):
+        return f"Did you mean {near[0]}?"
+    return f"Choose from: {', '.join(valid)}."

@@ -1,0 +1,1 @@
+"""The record of a sweep, and other tools' files read into the same rows."""

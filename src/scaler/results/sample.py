@@ -1,0 +1,84 @@
+"""One line of the record. `docs/results.md` describes the stored form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from scaler.serial import Scalar
+
+Status = Literal["ok", "skipped", "oom", "diverged", "timeout", "failed"]
+# Only `measure` counts in tables. `search` is an attempt of `batch_size=max`.
+Purpose = Literal["measure", "profile", "search"]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    throughput: float  # the whole job's examples per second
+    self_reported: bool = False  # printed by a program with its own loop; the rest is then unknown
+    steps: int | None = None
+    wall_s: float | None = None  # the slowest rank's
+    step_ms: tuple[float, ...] = ()  # the slowest rank's
+    clock: str | None = None  # of `step_ms`: device or host
+    rank_ms: tuple[float, ...] = ()  # each rank's mean step, before it waits at the last barrier
+    compile_s: float | None = None
+    warmup_s: float | None = None
+    warmup_steps: int | None = None
+    loss: float | None = None
+    transport: str | None = None
+    skipped_updates: int = 0
+    lstm_kernel: str | None = None
+    parameters: int | None = None
+    gradient_bytes: int | None = None
+    largest_tensor_bytes: int | None = None
+    peak_memory_bytes: int | None = None
+    forward_flops: float | None = None  # per example; counted in one sample of a trial
+    allreduce_ms: float | None = None  # of `gradient_bytes`; in `independent` under explain=true
+
+
+@dataclass(frozen=True)
+class GpuTelemetry:
+    """One GPU during the timed window. None is a query that it does not support."""
+
+    uuid: str
+    seconds: float  # how long it was watched
+    utilisation: float | None = None  # mean, as a fraction
+    peak_memory_bytes: int | None = None
+    mean_clock_mhz: float | None = None
+    min_clock_mhz: int | None = None
+    max_temperature_c: int | None = None
+    energy_j: float | None = None
+    throttled: tuple[str, ...] | None = None  # the reasons seen
+    other_processes: int | None = None  # tenants that are not this sample's ranks
+    lost: bool = False
+
+
+@dataclass(frozen=True)
+class Placement:
+    nodes: tuple[str, ...]  # unique names
+    devices: tuple[str, ...]  # in rank order: GPU UUIDs, or "cpu:CORE"
+    threads: int  # per rank
+    worst_link: str | None = None  # as nvidia-smi names it (NV2, PIX, SYS), or NET across nodes
+    start_method: str = "fork"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One run of a trial in fresh processes, or the reason why there was none."""
+
+    trial: str  # a hash of settings, hardware and software: equal ones, and no others, are pooled
+    status: Status
+    settings: Mapping[str, Scalar]  # flat, under their config keys
+    hardware: Mapping[str, Scalar]  # device, cpu, cores, gpus_per_node, driver, ...
+    software: Mapping[str, Scalar]  # scaler, python, torch, cuda, nccl, ...
+    unit: str = "images"  # or "examples"
+    purpose: Purpose = "measure"
+    round: int = 0
+    note: str = ""  # the reason for any status but `ok`
+    started: str = ""  # ISO 8601, UTC
+    duration_s: float = 0.0  # start-up and warm-up included
+    command: str = ""  # the shell command of the sweep that took it
+    log: str | None = None  # relative to the results folder: the rank that failed, or rank 0
+    placement: Placement | None = None
+    measurement: Measurement | None = None  # present if, and only if, the status is `ok`
+    telemetry: tuple[GpuTelemetry, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)  # by node: its whole inventory

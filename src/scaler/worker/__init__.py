@@ -1,0 +1,1 @@
+"""Builds a training step and times it. Imports the standard library and one framework."""

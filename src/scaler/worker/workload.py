@@ -1,0 +1,89 @@
+"""What a framework must offer to be timed, and what it reports.
+
+A framework is a sub-package with a module `entry` that satisfies `Framework`. The fork server
+imports that module, so importing it must load everything slow and touch no device.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from scaler.worker.spec import Hardware, Job
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What an installation of a framework is and can reach."""
+
+    versions: Mapping[str, str] = field(default_factory=dict)  # torch, cuda, cudnn, nccl, ...
+    gpus: int = 0  # how many it has run an operation on
+    problem: str | None = None  # why it cannot use the GPUs, and the fix
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What one process knows after the window. Tuples have an item per device that it drives."""
+
+    loss: float
+    checksums: tuple[int, ...]  # CRC-32 of each replica's trainable weights
+    devices: tuple[str, ...]  # distinct across the job's node: UUIDs where the framework has them
+    transport: str  # what really carried the gradients: nccl, gloo, shm, copy, ring, none, ...
+    parameters: int  # trainable
+    gradient_bytes: int  # as they travel, after compression
+    largest_tensor_bytes: int  # likewise
+    skipped_updates: int = 0  # by the loss scale, since warm-up ended
+    lstm_kernel: str | None = None  # cudnn, onednn or generic; None without an LSTM
+    peak_memory_bytes: int | None = None  # the allocator's, on GPUs
+    device_ms: tuple[float, ...] = ()  # each device's own step time, if the process has several
+    forward_flops: float | None = None  # per example, in matrix products and convolutions
+    allreduce_ms: float | None = None  # of `gradient_bytes`, with nothing else running
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A strategy set against one process on the whole batch, after `trial.steps` steps."""
+
+    error: float  # the largest absolute difference of any weight
+    moved: float  # the largest change of any weight, to show that there was something to miss
+    state_elements: int  # optimizer state held by this process, step counters aside
+
+
+class Workload(Protocol):
+    """A model, its data and its strategy, ready to train."""
+
+    clock: str  # "device" or "host": where `mark` reads the time
+
+    def call(self) -> None:
+        """Queue `trial.steps_in_call` steps."""
+
+    def synchronize(self) -> None:
+        """Wait until this process's devices are idle."""
+
+    def maximum(self, value: float) -> float:
+        """The largest `value` of any process. It is also the barrier."""
+
+    def settled(self) -> bool:
+        """Whether the last call compiled nothing and the loss scale has stopped falling."""
+
+    def mark(self) -> Any:
+        """A point in time after the work queued so far, without waiting for it."""
+
+    def elapsed_ms(self, start: Any, end: Any) -> float: ...
+
+    def tracing(self, folder: Path) -> AbstractContextManager[Any]:
+        """Run the framework's profiler and save its trace in `folder`."""
+
+    def facts(self) -> Facts:
+        """Called once, in every process, after the window."""
+
+
+class Framework(Protocol):
+    def probe(self, hardware: Hardware) -> Probe: ...
+
+    def build(self, job: Job) -> Workload: ...
+
+    def verify(self, job: Job) -> Verification: ...
+
+    def is_out_of_memory(self, error: BaseException) -> bool: ...
