@@ -1,0 +1,30 @@
+"""TensorFlow differentiates a convolution on a GPU, or on the CPU if the machine has none.
+
+Usage: python -m scaler.worker.selftest.tensorflow_gpu cuda|cpu
+"""
+
+import sys
+
+import tensorflow as tf
+
+from scaler.worker.selftest import expect
+
+
+def main(on_gpu: bool) -> None:
+    expect(tf.test.is_built_with_cuda(), "this TensorFlow was built without CUDA")
+    if on_gpu:
+        expect(tf.config.list_physical_devices("GPU"), "TensorFlow sees no GPU; see scaler doctor")
+    tf.config.set_soft_device_placement(False)
+    with tf.device("GPU:0" if on_gpu else "CPU:0"):
+        kernel = tf.ones([3, 3, 1, 1])
+        with tf.GradientTape() as tape:
+            tape.watch(kernel)
+            total = tf.reduce_sum(tf.nn.conv2d(tf.ones([1, 4, 4, 1]), kernel, 1, "VALID"))
+        gradient = tape.gradient(total, kernel).numpy()
+    expect((abs(gradient - 4) < 1e-3).all(), f"a gradient of 4 came out as {gradient.ravel()}")
+    where = "on a GPU" if on_gpu else "on the CPU only: this machine has no GPU to test CUDA"
+    print(f"ok: tensorflow {tf.__version__}: differentiated a convolution {where}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] == "cuda")
