@@ -1,7 +1,7 @@
 """What a worker is asked to do."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -146,3 +146,13 @@ def locate(path: str) -> Any:
     """Import "module:name"."""
     module, _, name = path.partition(":")
     return getattr(importlib.import_module(module), name)
+
+
+def assign_owners(sizes: Sequence[int], devices: int) -> list[int]:
+    """`ps_gpu`'s rule: each whole tensor, in order, to the device with the fewest elements."""
+    held = [0] * devices
+    owners = []
+    for size in sizes:
+        owners.append(owner := held.index(min(held)))
+        held[owner] += size
+    return owners

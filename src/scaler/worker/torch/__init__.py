@@ -1,0 +1,1 @@
+"""The PyTorch worker: a process per device."""

@@ -1,0 +1,121 @@
+"""Everything that differs on a GPU: streams, events, pinning, NCCL and graph capture."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from scaler.worker.spec import Job
+from scaler.worker.torch.device import Batch, Device, Stream, Train, Wait
+
+
+class CudaStream:
+    def __init__(self, place: torch.device) -> None:
+        self._stream = torch.cuda.Stream(place, priority=-1)
+
+    def submit(self, work: Callable[[], object], after_compute: bool = True) -> Wait:
+        if after_compute:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            work()
+        landed = torch.cuda.Event(blocking=True)  # sleep, since the cores have gradients to add
+        landed.record(self._stream)
+        return landed.synchronize
+
+    def join(self) -> None:
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+
+class CudaDevice(Device):
+    clock = "device"
+    backend = "cpu:gloo,cuda:nccl"
+    transport = "nccl"
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.place = torch.device("cuda", job.local_rank)
+        self._graph: CudaGraph | None = None
+        self.adopt_thread()
+        torch.backends.cudnn.benchmark = True
+        # PyTorch's defaults differ between convolutions and matrix products, so set both.
+        tf32 = job.trial.precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+        if job.trial.compile == "cuda_graph":
+            os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+            # The default stream cannot be captured, and autograd remembers the stream on which
+            # each parameter was first used. So this process does everything on another one.
+            torch.cuda.set_stream(torch.cuda.Stream(self.place))
+
+    def identity(self) -> str:
+        return str(torch.cuda.get_device_properties(self.place).uuid)
+
+    def adopt_thread(self) -> None:
+        torch.cuda.set_device(self.place)
+
+    def stream(self) -> Stream:
+        return CudaStream(self.place)
+
+    def pin(self, tensor: Tensor) -> None:
+        status = torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), tensor.nbytes, 0)
+        torch.cuda.check_error(int(status))
+
+    def hand_over(self, tensor: Tensor) -> None:
+        tensor.record_stream(torch.cuda.current_stream())
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self.place)
+
+    def mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end))
+
+    def accelerate(self, train: Train) -> Train:
+        if self.job.trial.compile != "cuda_graph":
+            return train
+        self._graph = CudaGraph(train, self.job.trial.steps_per_call)
+        return self._graph
+
+    def compilations(self) -> int:
+        return self._graph.slow_calls if self._graph else super().compilations()
+
+    def peak_memory_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated(self.place)
+
+
+class CudaGraph:
+    """Forward, backward, exchange and update, captured once and replayed."""
+
+    # DistributedDataParallel times its first ten updates with calls that capture forbids.
+    EAGER_UPDATES = 11
+
+    def __init__(self, train: Train, updates_per_call: int) -> None:
+        self.slow_calls = 0
+        self._train = train
+        self._updates_per_call = updates_per_call
+        self._graph = torch.cuda.CUDAGraph()
+        self._inputs: Sequence[Batch] = ()
+        self._loss: Tensor | None = None
+
+    def __call__(self, batches: Sequence[Batch]) -> Tensor:
+        if self._loss is None:
+            ready = self.slow_calls * self._updates_per_call >= self.EAGER_UPDATES
+            self.slow_calls += 1
+            if not ready:
+                return self._train(batches)
+            self._inputs = batches
+            # Thread-local, because NCCL's watchdog and the data loader go on calling CUDA.
+            with torch.cuda.graph(
+                self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
+            ):
+                self._loss = self._train(batches)
+        for captured, batch in zip(self._inputs, batches, strict=True):
+            if captured is not batch:
+                torch._foreach_copy_(captured, batch)
+        self._graph.replay()
+        return self._loss

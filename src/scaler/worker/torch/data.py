@@ -1,0 +1,126 @@
+"""Batches: one resident on the device, or images decoded on the CPU."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from scaler.worker.images import MEAN, STD, list_images
+from scaler.worker.spec import Job, Trial
+from scaler.worker.torch.device import Batch, Device
+from scaler.worker.torch.objective import memory_format
+
+PREFETCH = 2  # batches per decoder
+
+
+def synthetic_batch(trial: Trial, rank: int, place: torch.device) -> Batch:
+    generator = torch.Generator().manual_seed(trial.seed + rank + 1)
+    model, size = trial.model, trial.batch_size
+    shape = (size, *model.input_shape)
+    if model.task == "language":
+        inputs, targets = torch.randint(model.num_classes, (2, *shape), generator=generator)
+    elif model.task == "density":
+        inputs = torch.rand(shape, generator=generator) * 10 - 5
+        targets = torch.exp(-inputs.square() / 2) / math.sqrt(2 * math.pi)
+    else:
+        inputs = targets = torch.randn(shape, generator=generator)
+        if model.task == "classify":
+            targets = torch.randint(model.num_classes, (size,), generator=generator)
+        elif model.task == "regress":
+            targets = torch.randn((size, model.num_classes), generator=generator)
+    return inputs.contiguous(memory_format=memory_format(trial)).to(place), targets.to(place)
+
+
+class Synthetic:
+    def __init__(self, job: Job, device: Device) -> None:
+        self._batch = synthetic_batch(job.trial, job.rank, device.place)
+
+    def take(self, count: int) -> Sequence[Batch]:
+        return [self._batch] * count
+
+    def drain(self) -> None:
+        """Nothing is ever queued."""
+
+
+class ImageFolder:
+    """This rank's shard, with the next batch always on its way to the device."""
+
+    def __init__(self, job: Job, device: Device) -> None:
+        trial = job.trial
+        images = list_images(trial.data_path or "")
+        self._device = device
+        self._format = memory_format(trial)
+        self._decoders = trial.data_workers or job.threads
+        self._stream = device.stream()
+        self._mean, self._std = (
+            torch.tensor(values, device=device.place).view(3, 1, 1) * 255 for values in (MEAN, STD)
+        )
+        loader = DataLoader(
+            Decoder(images, trial.model.input_shape[1:]),
+            batch_size=trial.batch_size,
+            sampler=_epochs(range(job.rank, len(images), trial.gpus), trial.seed + job.rank),
+            num_workers=self._decoders,
+            prefetch_factor=PREFETCH,
+            pin_memory=trial.hardware == "cuda",
+            multiprocessing_context="fork",
+        )
+        self._decoded = iter(loader)
+        self._upload()
+
+    def take(self, count: int) -> Sequence[Batch]:
+        return [self._next() for _ in range(count)]
+
+    def drain(self) -> None:
+        """Drop what was decoded during compilation: it would hide slow decoders from the window."""
+        for _ in range(PREFETCH * self._decoders):
+            next(self._decoded)
+
+    def _next(self) -> Batch:
+        self._stream.join()
+        batch = self._uploaded
+        for tensor in batch:
+            self._device.hand_over(tensor)
+        self._upload()
+        return batch
+
+    def _upload(self) -> None:
+        decoded = next(self._decoded)
+
+        def upload() -> None:
+            pixels, labels = (t.to(self._device.place, non_blocking=True) for t in decoded)
+            pixels = pixels.to(torch.float32, memory_format=self._format)
+            self._uploaded: Batch = (pixels.sub_(self._mean).div_(self._std), labels)
+
+        self._stream.submit(upload, after_compute=False)
+
+
+class Decoder(Dataset[tuple[Tensor, int]]):
+    def __init__(self, images: Sequence[tuple[str, int]], size: Sequence[int]) -> None:
+        self._images = images
+        self._augment = transforms.Compose(
+            [
+                transforms.RandomResizedCrop(size),
+                transforms.RandomHorizontalFlip(),
+                transforms.PILToTensor(),
+            ]
+        )
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        path, label = self._images[index]
+        try:
+            with Image.open(path) as image:
+                return self._augment(image.convert("RGB")), label
+        except (OSError, SyntaxError) as error:
+            raise OSError(f"cannot decode {path} ({error}). Remove or replace it.") from None
+
+
+def _epochs(shard: Sequence[int], seed: int) -> Iterator[int]:
+    shuffler = random.Random(seed)
+    for _ in itertools.count():
+        yield from shuffler.sample(shard, len(shard))

@@ -1,0 +1,62 @@
+"""Optimizers, and the loss scale that decides whether they step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from scaler.worker.spec import Optimizer
+
+
+def make_optimizer(
+    spec: Optimizer, tensors: Sequence[Tensor], fused: bool = False, capturable: bool = False
+) -> torch.optim.Optimizer:
+    """All of these work element by element, so a server may update any slice on its own."""
+    options: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay}
+    if spec.name == "adadelta":
+        return torch.optim.Adadelta(
+            tensors, rho=spec.rho, eps=spec.eps, foreach=fused, capturable=capturable, **options
+        )
+    if spec.name != "sgd":
+        adam = torch.optim.AdamW if spec.name == "adamw" else torch.optim.Adam
+        return adam(tensors, eps=spec.eps, fused=fused, capturable=capturable, **options)
+    sgd = torch.optim.SGD(tensors, momentum=spec.momentum, fused=fused, **options)
+    if spec.momentum:
+        # Fused SGD leaves its own buffers uninitialised when fp16 skips the first update.
+        for tensor in tensors:
+            sgd.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
+    return sgd
+
+
+class LossScale:
+    """GradScaler's policy, for gradients that may be spread over ranks and optimizers.
+
+    GradScaler decides per optimizer and per process, so parameter servers would skip different
+    slices of one update. This decides once, where the updates are applied, without the host.
+    """
+
+    def __init__(self, place: torch.device) -> None:
+        self.value = torch.tensor(2.0**16, device=place)
+        self.overflow = torch.zeros((), device=place)
+        self.skipped = torch.zeros((), device=place)
+        self._good_steps = torch.zeros((), dtype=torch.int32, device=place)
+
+    def unscale(self, gradients: Sequence[Tensor], agree: Callable[[Tensor], object]) -> None:
+        """Unscale in place and set `overflow`, which `agree` makes the same on every rank."""
+        self.overflow.zero_()
+        if gradients:
+            torch._amp_foreach_non_finite_check_and_unscale_(
+                list(gradients), self.overflow, self.value.reciprocal()
+            )
+        agree(self.overflow)
+        self.skipped += self.overflow
+        torch._amp_update_scale_(self.value, self._good_steps, self.overflow, 2.0, 0.5, 2000)
+
+    def step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Update, unless the gradients overflowed. Only an unfused optimizer waits to find out."""
+        if optimizer.defaults.get("fused"):
+            optimizer.found_inf = self.overflow  # type: ignore[attr-defined]
+            optimizer.step()
+        elif not self.overflow:
+            optimizer.step()

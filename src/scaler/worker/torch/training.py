@@ -1,0 +1,135 @@
+"""A PyTorch rank's `Workload`."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from scaler.worker.spec import Job, locate
+from scaler.worker.torch import inspection
+from scaler.worker.torch.cuda import CudaDevice
+from scaler.worker.torch.data import ImageFolder, Synthetic
+from scaler.worker.torch.device import Batch, Device
+from scaler.worker.torch.objective import build_objective
+from scaler.worker.torch.strategies.base import Strategy
+from scaler.worker.workload import Facts
+
+ALLREDUCE_REPEATS = 5
+
+
+def open_device(job: Job) -> Device:
+    if job.trial.compile == "xla":
+        device: Device = locate("scaler.worker.torch.xla:XlaDevice")(job)
+        return device
+    return CudaDevice(job) if job.trial.hardware == "cuda" else Device(job)
+
+
+class Training:
+    def __init__(self, job: Job) -> None:
+        self.job, self.trial = job, job.trial
+        torch.set_num_threads(job.threads)
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = job.cache
+
+        self.device = device = open_device(job)
+        self.objective = build_objective(self.trial, device.place)
+        torch.manual_seed(self.trial.seed + job.rank)  # dropout and augmentation differ by rank
+        self._lstm_kernel = inspection.choose_lstm_kernel(self.objective.model, self.trial, device)
+        self._data = (ImageFolder if self.trial.data == "imagefolder" else Synthetic)(job, device)
+        self.strategy: Strategy = locate(self.trial.strategy.implementation)(
+            self.objective, job, device
+        )
+        self._train = device.accelerate(self._updates)
+        self._compilations = 0
+        self._in_window = False
+
+        self.clock = device.clock
+        self.synchronize = device.synchronize
+        self.elapsed_ms = device.elapsed_ms
+        self.maximum = self.strategy.maximum
+
+    def call(self) -> None:
+        self._loss = self._train(self._data.take(self.trial.steps_in_call))
+
+    def _updates(self, batches: Sequence[Batch]) -> Tensor:
+        for first in range(0, len(batches), self.trial.accumulate):
+            loss = self.strategy.train(batches[first : first + self.trial.accumulate])
+        return loss
+
+    def settled(self) -> bool:
+        compiled, skipped = self._upsets()
+        # No scale cures a loss that is not finite. The window will report it.
+        if compiled or (skipped and self._loss.isfinite()):
+            return False
+        self._data.drain()
+        return True
+
+    def mark(self) -> Any:
+        if not self._in_window:
+            self._in_window = True
+            self._upsets()
+        return self.device.mark()
+
+    def _upsets(self) -> tuple[int, int]:
+        """Compilations and skipped updates since this was last asked."""
+        before, self._compilations = self._compilations, self.device.compilations()
+        skipped = 0
+        if scale := self.strategy.scale:
+            skipped = int(scale.skipped)
+            scale.skipped.zero_()
+        return self._compilations - before, skipped
+
+    @contextlib.contextmanager
+    def tracing(self, folder: Path) -> Iterator[None]:
+        with torch.profiler.profile(record_shapes=True) as profiler:
+            yield
+        profiler.export_chrome_trace(str(folder / f"rank{self.job.rank}.trace.json.gz"))
+
+    def facts(self) -> Facts:
+        compiled, skipped = self._upsets()
+        if compiled:
+            raise RuntimeError(
+                "the model was compiled again inside the timed window. Raise warmup_steps, or "
+                "set compile=eager."
+            )
+        job, strategy = self.job, self.strategy
+        sizes = [parameter.numel() for parameter in strategy.parameters]
+        counts = job.count_flops and job.rank == 0
+        return Facts(
+            loss=float(self._loss),
+            checksums=(inspection.checksum(strategy.parameters),),
+            devices=(self.device.identity(),),
+            transport=strategy.transport,
+            parameters=sum(sizes),
+            gradient_bytes=sum(sizes) * strategy.wire_type.itemsize,
+            largest_tensor_bytes=max(sizes) * strategy.wire_type.itemsize,
+            skipped_updates=skipped,
+            lstm_kernel=self._lstm_kernel,
+            peak_memory_bytes=self.device.peak_memory_bytes(),
+            allreduce_ms=self.time_allreduce(sum(sizes)) if job.time_allreduce else None,
+            forward_flops=inspection.forward_flops(self.objective.model, self.trial)
+            if counts
+            else None,
+        )
+
+    def time_allreduce(self, elements: int) -> float:
+        """The median time of one all-reduce, in ms. Its values are checked."""
+        size, rank = self.trial.gpus, self.job.rank
+        buffer = torch.empty(elements, dtype=self.strategy.wire_type, device=self.device.place)
+        times = []
+        for _ in range(1 + ALLREDUCE_REPEATS):
+            buffer.fill_(1 + rank % 2)  # small integers add up exactly, in any type
+            self.synchronize()
+            self.maximum(0)
+            start = perf_counter()
+            dist.all_reduce(buffer)
+            self.synchronize()
+            times.append(self.maximum(perf_counter() - start) * 1000)
+            if (buffer != size + size // 2).any():
+                raise RuntimeError(f"the all-reduce returned wrong values on rank {rank}")
+        return sorted(times[1:])[ALLREDUCE_REPEATS // 2]
