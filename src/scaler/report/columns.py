@@ -1,0 +1,102 @@
+"""The summary: one flat record per trial, as CSV, TSV or JSON. `docs/reports.md` lists columns."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+
+from scaler.results.result import DEVICE, Observed, Result, Summary
+from scaler.results.vocabulary import CLASSIC_DATA, COLUMNS, guard_formula
+from scaler.serial import Scalar
+from scaler.stats.diagnosis import PARTS, Diagnosis
+from scaler.stats.inference import Interval
+from scaler.stats.rows import Row
+from scaler.stats.scaling import flops_per_device
+
+_RENAMED = {"gpus": "gpu", DEVICE: "device"}
+
+
+def header(rows: Sequence[Row]) -> list[str]:
+    """The fixed columns, then every other setting that any row has."""
+    keys = set[str]().union(*(row.result.settings for row in rows))
+    return [*COLUMNS, *sorted(keys.difference(COLUMNS, _RENAMED))]
+
+
+def record(row: Row) -> dict[str, Scalar]:
+    """The row's cells by column. One that is absent is unknown."""
+    result = row.result
+    cells = {_RENAMED.get(key, key): value for key, value in result.settings.items()}
+    cells.update(_measured(result.summary, result.observed))
+    cells.update(
+        data_type=_data_type(result),
+        status=result.status,
+        note="; ".join(row.notes) or None,
+        verdict=row.verdict.word if row.verdict else None,
+        recommended=bool(row.verdict and row.verdict.recommended),
+        series=result.series,
+        unit=result.unit,
+        more_samples=row.more_samples,
+        step_ms=result.step_ms,
+        flops_per_device=flops_per_device(result),
+        cost_per_million=row.cost_per_million,
+    )
+    if row.throughput:
+        cells.update(ci_low=row.throughput.low, ci_high=row.throughput.high)
+    if scaling := row.scaling:
+        cells.update(_limits("speedup", scaling.speedup))
+        cells.update(_limits("efficiency", scaling.efficiency))
+        cells.update(baseline_gpus=scaling.baseline_gpus, efficient_gpus=scaling.efficient_gpus)
+    if row.diagnosis:
+        cells.update(_diagnosed(row.diagnosis))
+    return cells
+
+
+def to_json(rows: Sequence[Row]) -> str:
+    unknown = dict.fromkeys(header(rows))
+    objects = ",\n".join(json.dumps(unknown | record(row)) for row in rows)
+    return f"[\n{objects}\n]\n" if rows else "[]\n"
+
+
+def to_delimited(rows: Sequence[Row], delimiter: str) -> str:
+    names, text = header(rows), io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(map(guard_formula, names))
+    for cells in map(record, rows):
+        writer.writerow([_spelled(cells.get(name)) for name in names])
+    return text.getvalue()
+
+
+def _spelled(value: Scalar) -> Scalar:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return guard_formula(value) if isinstance(value, str) else value
+
+
+def _data_type(result: Result) -> Scalar:
+    data = result.settings.get("data")
+    return CLASSIC_DATA.get(str(data), data)
+
+
+def _measured(summary: Summary | None, observed: Observed) -> dict[str, Scalar]:
+    cells = vars(summary) if summary else {"samples": 0}
+    return {**cells, **vars(observed), "rank_ms": _listed(observed.rank_ms)}
+
+
+def _diagnosed(diagnosis: Diagnosis) -> dict[str, Scalar]:
+    cells: dict[str, Scalar] = {
+        "bottleneck": diagnosis.bottleneck,
+        "rank_compute_ms": _listed(diagnosis.rank_ms),
+        "allreduce_ms": diagnosis.allreduce_ms,
+        "allreduce_bytes_per_s": diagnosis.bandwidth,
+    }
+    for part in PARTS:
+        cells.update(_limits(f"{part}_ms", diagnosis.parts[part]))
+    return cells
+
+
+def _limits(name: str, interval: Interval) -> dict[str, Scalar]:
+    return {name: interval.value, f"{name}_low": interval.low, f"{name}_high": interval.high}
+
+
+def _listed(values: Sequence[float]) -> str | None:
+    return " ".join(f"{value:.6g}" for value in values) or None

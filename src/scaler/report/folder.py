@@ -1,0 +1,29 @@
+"""The files of a results folder that are derived from its record."""
+
+from pathlib import Path
+from typing import Any
+
+from scaler.report.columns import to_delimited
+from scaler.report.html import to_html
+from scaler.report.markdown import to_markdown
+from scaler.report.sections import build
+from scaler.results.sources import read_folder
+from scaler.stats.rows import Options
+
+
+def publish(folder: Path) -> None:
+    """Write `summary.csv`, `scaling.md` and `report.html`. A reader never sees half a file."""
+    nodes: dict[str, Any] = {}
+    report = build(read_folder(folder, nodes), Options())
+    _replace(folder / "summary.csv", to_delimited(report.rows, ","))
+    _replace(folder / "scaling.md", to_markdown(report))
+    _replace(folder / "report.html", to_html(report, nodes))
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,265 @@
+"""Charts of a section. Lines differ in marker and bars in hatching, so colour is never needed."""
+
+import contextlib
+import functools
+import io
+import re
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import matplotlib.style
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from scaler.errors import UsageError
+from scaler.report.sections import Report, Section
+from scaler.report.wording import devices, variant
+from scaler.stats.diagnosis import PARTS
+from scaler.stats.inference import Interval
+from scaler.stats.rows import Row
+from scaler.stats.scaling import curve_of
+
+T = TypeVar("T")
+Legend = list[tuple[Artist | Any, str]]
+
+# Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^Dv<P"
+HATCHES = ("", "////", "....", "xxxx")
+MAX_BARS = 24
+
+# Inches. Margins are worked out here because matplotlib's layout engines draw everything twice.
+WIDTH, LINE, CHARACTER = 5.2, 0.2, 0.072
+_STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e3e3e3",
+    "hatch.linewidth": 0.5,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "scaler",
+    "text.parse_math": False,  # a `$` in a model's name is a dollar
+}
+_THOUSANDS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: str
+    caption: str
+    draw: Callable[[], Figure]
+
+    def svg(self) -> str:
+        """The bare `<svg>` element, to put in a page."""
+        text = io.StringIO()
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        with _styled():
+            self.draw().savefig(text, format="svg", metadata=blank)
+        return re.sub(r'<g id="[^"]*"', "<g", text.getvalue()[text.getvalue().index("<svg") :])
+
+
+def charts(section: Section) -> Iterator[Chart]:
+    """The section's charts, not yet drawn."""
+    curves: dict[Hashable, list[Row]] = {}
+    for row in section.measured:
+        curves.setdefault(curve_of(row.result), []).append(row)
+    lines = [curve for curve in curves.values() if len(curve) > 1]
+    points = [curve[0] for curve in curves.values() if len(curve) == 1]
+    timed = [row for row in section.measured if any(r.step_ms for r in row.result.readings)]
+    clocks = " and ".join(sorted({row.result.observed.clock or "host" for row in timed}))
+    plan: list[tuple[str, str, Callable[..., Figure], Sequence[Any], int]] = [
+        ("throughput", "Throughput, with 95% intervals", _throughput, lines, len(COLOURS)),
+        ("efficiency", "Efficiency, with 95% intervals", _efficiency, lines, len(COLOURS)),
+        ("bars", "Throughput, with 95% intervals", _bars, points, MAX_BARS),
+        (
+            "split",
+            "Where a step's time goes",
+            _split,
+            [r for r in section.rows if r.diagnosis],
+            MAX_BARS,
+        ),
+        (
+            "steps",
+            f"Step times by the {clocks} clock: quartiles, 1st and 99th percentiles",
+            _steps,
+            timed,
+            MAX_BARS,
+        ),
+    ]
+    for kind, caption, draw, items, most in plan:
+        for start in range(0, len(items), most):
+            yield Chart(
+                kind, caption, functools.partial(draw, section, items[start : start + most])
+            )
+
+
+def save_plots(report: Report, folder: Path) -> list[Path]:
+    """Write every chart as SVG and as PNG."""
+    paths: list[Path] = []
+    taken: dict[str, int] = {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for section in report.sections:
+            for chart in charts(section):
+                stem = re.sub(r"\W+", "-", f"{section.title[:80]} {chart.kind}").strip("-")
+                taken[stem] = taken.get(stem, 0) + 1
+                stem += f"-{taken[stem]}" * (taken[stem] > 1)
+                paths += [folder / f"{stem}.svg", folder / f"{stem}.png"]
+                with _styled():
+                    figure = chart.draw()
+                    figure.savefig(paths[-2], metadata={"Date": None, "Creator": None})
+                    figure.savefig(paths[-1], dpi=160)
+    except OSError as error:
+        raise UsageError(f"cannot write plots to {folder}: {error.strerror}.") from None
+    return paths
+
+
+@contextlib.contextmanager
+def _styled() -> Iterator[None]:
+    # A user's matplotlibrc could switch on TeX, which would read names as commands.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def _throughput(section: Section, curves: Sequence[list[Row]]) -> Figure:
+    axes, counts, legend = _lines(section, curves, lambda row: row.throughput)
+    # One ideal, from the fastest baseline: a line for each curve would bury the data.
+    per_device = max(c[0].throughput.value / c[0].result.gpus for c in curves if c[0].throughput)
+    (ideal,) = axes.plot(counts, [per_device * n for n in counts], "--", color="grey", zorder=1)
+    axes.set_ylim(bottom=0)
+    axes.set_ylabel(f"{section.unit}/sec")
+    axes.yaxis.set_major_formatter(_THOUSANDS)
+    _ticks(axes, [n for n in counts if n == counts[0] or n > counts[-1] / 12])
+    return _finish(section, axes, 2.6, [*legend, (ideal, "ideal")])
+
+
+def _efficiency(section: Section, curves: Sequence[list[Row]]) -> Figure:
+    axes, counts, legend = _lines(section, curves, lambda r: r.scaling and r.scaling.efficiency)
+    ideal = axes.axhline(1, linestyle="--", color="grey", zorder=1)
+    highest = max(row.scaling.efficiency.value for c in curves for row in c if row.scaling)
+    axes.set_xscale("log", base=2)
+    axes.set_ylim(0, 1.15 * highest)
+    axes.set_ylabel("efficiency")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _ticks(axes, counts)
+    return _finish(section, axes, 2.6, [*legend, (ideal, "ideal")])
+
+
+def _lines(
+    section: Section, curves: Sequence[list[Row]], value: Callable[[Row], Interval | None]
+) -> tuple[Axes, list[int], Legend]:
+    axes, legend = Figure().add_subplot(), Legend()
+    for curve, colour, marker in zip(curves, COLOURS, MARKERS, strict=False):
+        points = [point for row in curve if (point := value(row))]
+        drawn = axes.errorbar(
+            [row.result.gpus for row in curve],
+            [point.value for point in points],
+            yerr=_errors(points),
+            color=colour,
+            marker=marker,
+            markersize=4.5,
+            linewidth=1.3,
+            capsize=2.5,
+        )
+        steady = [k for k in section.varying if len({variant(r.result, [k]) for r in curve}) == 1]
+        first = curve[0].result
+        legend.append((drawn[0], variant(first, steady or ["strategy"]) or "measured"))
+    axes.set_xlabel(f"{section.noun}s")
+    axes.grid(axis="y")
+    return axes, sorted({row.result.gpus for curve in curves for row in curve}), legend
+
+
+def _bars(section: Section, rows: Sequence[Row]) -> Figure:
+    axes = Figure().add_subplot()
+    points = [row.throughput for row in rows if row.throughput]
+    values = [point.value for point in points]
+    axes.barh(range(len(rows)), values, 0.65, xerr=_errors(points), color=COLOURS[5], capsize=2.5)
+    return _finish_rows(section, axes, rows, f"{section.unit}/sec", [])
+
+
+def _split(section: Section, rows: Sequence[Row]) -> Figure:
+    axes, legend = Figure().add_subplot(), Legend()
+    found = [row.diagnosis for row in rows if row.diagnosis]
+    right, left = np.zeros(len(found)), np.zeros(len(found))
+    for part, colour, hatch in zip(PARTS, COLOURS, HATCHES, strict=False):
+        values = np.array([each.parts[part].value for each in found])
+        # Noise can make a part negative. It is drawn left of zero, not hidden.
+        starts = np.where(values < 0, left, right)
+        bars = axes.barh(
+            range(len(found)), values, 0.7, starts, color=colour, hatch=hatch, edgecolor="white"
+        )
+        right, left = right + values.clip(min=0), left + values.clip(max=0)
+        legend.append((bars[0], part))
+    axes.set_xlim(1.05 * left.min(), 1.05 * right.max())
+    return _finish_rows(section, axes, rows, "ms per step", legend)
+
+
+def _steps(section: Section, rows: Sequence[Row]) -> Figure:
+    axes = Figure().add_subplot()
+    steps = [np.concatenate([reading.step_ms for reading in row.result.readings]) for row in rows]
+    low, first, middle, third, high = np.array(
+        [np.percentile(times, (1, 25, 50, 75, 99)) for times in steps]
+    ).T
+    places = np.arange(len(rows))
+    axes.hlines(places, low, high, color=COLOURS[0], linewidth=1)
+    axes.hlines(places, first, third, color=COLOURS[5], linewidth=8)
+    axes.vlines(middle, places - 0.35, places + 0.35, color="black", linewidth=1.2)
+    return _finish_rows(section, axes, rows, "ms per step", [])
+
+
+def _errors(points: Sequence[Interval]) -> list[list[float]]:
+    return [
+        [np.nan if point.low is None else point.value - point.low for point in points],
+        [np.nan if point.high is None else point.high - point.value for point in points],
+    ]
+
+
+def _ticks(axes: Axes, counts: Sequence[int]) -> None:
+    axes.set_xticks(counts, [str(count) for count in counts])
+    axes.minorticks_off()
+
+
+def _finish_rows(
+    section: Section, axes: Axes, rows: Sequence[Row], quantity: str, legend: Legend
+) -> Figure:
+    labels = [_short(f"{devices(r.result)} {section.label(r)}".strip(), 60) for r in rows]
+    axes.set_yticks(range(len(rows)), labels)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_xlabel(quantity)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_formatter(_THOUSANDS)
+    axes.grid(axis="x")
+    margin = 0.25 + CHARACTER * max(map(len, labels))
+    return _finish(section, axes, LINE * (len(rows) + 1), legend, margin)
+
+
+def _finish(section: Section, axes: Axes, tall: float, legend: Legend, left: float = 0.9) -> Figure:
+    """Size the figure around axes `tall` inches high, with a title above and the legend below."""
+    figure = axes.get_figure()
+    assert isinstance(figure, Figure)
+    width = max(WIDTH, left + 2.8)
+    labels = [_short(label, 64) for _, label in legend]
+    across = max(1, int(width / (0.6 + CHARACTER * max(map(len, labels), default=0))))
+    bottom = 0.55 + LINE * -(-len(labels) // across)
+    height = bottom + tall + 0.55
+    figure.set_size_inches(width, height)
+    axes.set_position((left / width, bottom / height, (width - left - 0.25) / width, tall / height))
+    machine = "CPU figures: " * (section.noun == "CPU device") + section.hardware
+    figure.text(0.015, 1 - 0.2 / height, _short(section.title, 60), weight="bold")
+    figure.text(0.015, 1 - 0.38 / height, _short(machine, 76), color="#555555", size=8)
+    if legend:
+        handles = [handle for handle, _ in legend]
+        figure.legend(handles, labels, loc="lower center", ncols=across, frameon=False, borderpad=0)
+    return figure
+
+
+def _short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

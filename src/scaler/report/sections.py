@@ -1,0 +1,178 @@
+"""Rows arranged for reading: one section for each model on each machine of each series."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from scaler.report.wording import counted, printable, spelled, variant
+from scaler.results.result import DEVICE, ENVIRONMENT, Result
+from scaler.serial import Scalar
+from scaler.stats.rows import Options, Row, analyse
+
+_STRATEGY_ORDER = ("ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce", "nccl")
+_LEADING = ("framework", "model", "hardware", "batch_size", "global_batch_size", "precision")
+# These follow from the model, the framework or the data, and get a column only where they do not.
+_IMPLIED = (*ENVIRONMENT, "model.factory", "model.source", "command.source", "framework.", "data.")
+# Values that say "nothing special", which a heading can leave to the summary.
+_NEUTRAL: Mapping[str, Scalar] = {
+    "steps_per_call": 1,
+    "accumulate": 1,
+    "bucket_mb": 25,
+    "compression": "none",
+    "min_window_s": 0,
+    "seed": 0,
+    "model.cudnn": True,
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    rows: tuple[Row, ...]
+    varying: tuple[str, ...]  # the settings that tell rows apart, besides the device count
+    shared: Mapping[str, Scalar]  # every setting that all rows have in common
+    options: Options
+
+    @property
+    def unit(self) -> str:
+        return self.rows[0].result.unit
+
+    @cached_property
+    def measured(self) -> list[Row]:
+        return [row for row in self.rows if row.result.summary]
+
+    @property
+    def noun(self) -> str:
+        kinds = {row.result.on_cpu for row in self.rows}
+        return "device" if len(kinds) > 1 else "CPU device" if True in kinds else "GPU"
+
+    @property
+    def hardware(self) -> str:
+        return "; ".join(dict.fromkeys(_machine(row.result) for row in self.measured or self.rows))
+
+    @property
+    def headline_settings(self) -> dict[str, Scalar]:
+        """The shared settings that a reader needs, without the model's whole definition."""
+        custom = self.shared.get("model") == "custom"
+        return {
+            key: value
+            for key, value in self.shared.items()
+            if key not in ("model", "hardware", "gpus", "command.source")
+            and not key.startswith(ENVIRONMENT)
+            and (key not in ("ps_server", "variable_update") or "strategy" not in self.shared)
+            and (key not in _NEUTRAL or _NEUTRAL[key] != value)
+            and (
+                not key.startswith("model.")
+                or key.startswith(("model.kwargs.", "model.cudnn"))
+                or (custom and key in ("model.factory", "model.input_shape"))
+            )
+        }
+
+    def label(self, row: Row) -> str:
+        return variant(row.result, self.varying)
+
+
+@dataclass(frozen=True)
+class Report:
+    sections: tuple[Section, ...]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section.rows]
+
+
+def build(results: Sequence[Result], options: Options) -> Report:
+    # Ranking by model or by hardware needs those side by side.
+    apart = ["mode", *(["model"] * ("model" not in options.by))]
+    apart += ["hardware", DEVICE] * {"hardware", DEVICE}.isdisjoint(options.by)
+    series = {name: at for at, name in enumerate(dict.fromkeys(r.series for r in results))}
+    groups: dict[Hashable, list[Row]] = {}
+    for row in analyse(results, options):
+        result = row.result
+        key = (result.series, result.unit, *map(result.settings.get, apart))
+        groups.setdefault(key, []).append(row)
+    sections = [_section(rows, options, len(series) > 1) for rows in groups.values()]
+    sections.sort(key=lambda s: (series[s.rows[0].result.series], s.title, s.hardware))
+    return Report(tuple(sections))
+
+
+def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
+    shared, varying = split_settings([row.result for row in rows])
+    title = spelled(shared.get("model")) or ("models" if "model" in varying else "unknown model")
+    if mode := shared.get("mode"):
+        title += f" ({spelled(mode)}, not training)"
+    if name_series:
+        title += f" in {printable(rows[0].result.series)}"
+    # Rivals end up side by side: the same variant and count, then the axis.
+    outer = [key for key in varying if key not in options.by and key != "strategy"]
+    if "global_batch_size" in shared or "global_batch_size" in varying:
+        outer = [key for key in outer if key != "batch_size"]
+    rows.sort(key=lambda row: _position(row.result, outer, varying))
+    return Section(title, tuple(rows), varying, shared, options)
+
+
+def split_settings(results: Sequence[Result]) -> tuple[dict[str, Scalar], tuple[str, ...]]:
+    """The settings that all results share, and the keys that a reader needs to tell them apart."""
+    keys = sorted(set[str]().union(*(result.settings for result in results)), key=_key_order)
+    shared: dict[str, Scalar] = {}
+    varying = []
+    for key in keys:
+        values = {result.settings.get(key) for result in results}
+        if key.startswith(ENVIRONMENT):
+            values.discard(None)  # a skipped trial's software is unknown
+        if len(values) == 1:
+            shared[key] = values.pop()
+        elif key not in ("gpus", "strategy", "ps_server", "variable_update"):
+            varying.append(key)
+    varying = [k for k in varying if not (k.startswith(_IMPLIED) and _is_implied(k, results))]
+    if "model" in varying:
+        varying = [k for k in varying if not (k.startswith("model.") and _is_implied(k, results))]
+    if len({result.strategy for result in results}) > 1:
+        varying.insert(0, "strategy")
+    return shared, tuple(varying)
+
+
+def _is_implied(key: str, results: Sequence[Result]) -> bool:
+    seen: dict[Hashable, Scalar] = {}
+    for result in results:
+        value = result.settings.get(key)
+        if value is None and result.status == "skipped":
+            continue
+        causes = map(result.settings.get, ("framework", "model", "data", "hardware"))
+        if seen.setdefault((result.strategy == "horovod", *causes), value) != value:
+            return False
+    return True
+
+
+def _key_order(key: str) -> tuple[int, bool, str]:
+    return (_LEADING.index(key) if key in _LEADING else len(_LEADING), "." in key, key)
+
+
+def _position(result: Result, outer: Sequence[str], varying: Sequence[str]) -> tuple[object, ...]:
+    name = result.strategy or ""
+    rank = _STRATEGY_ORDER.index(name) if name in _STRATEGY_ORDER else len(_STRATEGY_ORDER)
+    return (
+        [_sortable(result.settings.get(key)) for key in outer],
+        (result.gpus, result.observed.nodes or 1, result.is_control, rank, name),
+        [_sortable(result.settings.get(key)) for key in varying],
+    )
+
+
+def _sortable(value: Scalar) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (float("inf"), spelled(value))
+
+
+def _machine(result: Result) -> str:
+    settings = result.settings
+    name = spelled(settings.get(DEVICE))
+    if result.on_cpu:
+        cores = settings.get("hardware.cores")
+        parts = [name or "an unknown CPU", counted(cores, "core") if isinstance(cores, int) else ""]
+    else:
+        per_node, driver = settings.get("hardware.gpus_per_node"), settings.get("hardware.driver")
+        parts = [
+            name or "unknown hardware",
+            f"{per_node} per node" if per_node else "",
+            f"driver {spelled(driver)}" if driver else "",
+        ]
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,204 @@
+"""A section's tables as text cells, which each format then only has to escape and lay out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scaler.report import wording
+from scaler.report.sections import Section
+from scaler.stats.diagnosis import PARTS
+from scaler.stats.inference import Interval
+from scaler.stats.rows import Row
+from scaler.stats.scaling import flops_per_device
+
+# A note that starts with one of these, and a colon, is a flag on a measured row.
+FLAGS = {
+    "noisy": "the 95% interval is wider than ±5%",
+    "unsettled": "behind the best by enough to matter, but within the noise",
+    "outlier": "one sample is far from the rest, and still counted",
+    "drifting": "the speed changed steadily; try more warmup_steps, or check for heat",
+    "throttled": "heat or a power limit lowered a GPU's clock",
+    "shared": "another process used a GPU",
+    "lost GPU": "a GPU stopped answering NVML",
+    "slow node": "a sample ran on a node that is consistently slower than the others",
+    "skipped updates": "fp16 overflowed, so some steps did not update the weights",
+    "self-reported": "the program timed itself, so scaler's checks did not apply",
+    "failed samples": "some samples failed, and are not counted",
+}
+
+
+class Cell(NamedTuple):
+    text: str = ""
+    number: float | None = None  # what it sorts by
+    hint: str = ""  # its 95% interval, for formats that can show one on demand
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    cells: Sequence[Cell]
+    numeric: bool = True
+    is_setting: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    highlighted: Sequence[bool]  # by row
+
+    @property
+    def lines(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
+def flags_of(row: Row) -> list[str]:
+    return [flag for note in row.notes if (flag := note.partition(":")[0]) in FLAGS]
+
+
+def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> Table:
+    """`brief` suits a fixed width: flags in place of notes, and only the main figures."""
+    unit = section.unit
+    figures: list[tuple[str, Callable[[Row], Cell]]] = [
+        (f"{unit}/sec", _throughput),
+        ("n" if brief else "samples", _samples),
+        *([] if brief else [("95% interval", _interval)]),
+        ("speed-up", lambda row: _ratio(row.scaling and row.scaling.speedup, ".2f", "×")),
+        ("efficiency", lambda row: _ratio(row.scaling and row.scaling.efficiency, ".1%")),
+        ("cost/million" if brief else f"cost per million {unit}", _cost),
+        (f"{unit}/J" if brief else f"{unit} per joule", _energy),
+        *([] if brief else [("GFLOP/s per device", _flops)]),
+    ]
+    words: list[tuple[str, Callable[[Row], str | None]]] = [
+        ("link" if brief else "worst link", lambda row: row.result.observed.worst_link),
+        *([] if brief else [("transport", _transport)]),
+        ("verdict", _verdict),
+        ("flags", _flags) if brief else ("note", lambda row: "; ".join(row.notes)),
+    ]
+    columns = [Column(heading, [cell(row) for row in rows]) for heading, cell in figures]
+    columns += [_words(heading, [text(row) for row in rows]) for heading, text in words]
+    return _table(section, rows, columns, [bool(r.verdict and r.verdict.recommended) for r in rows])
+
+
+def split_table(section: Section) -> Table | None:
+    """Where each diagnosed step's time goes, in ms."""
+    rows = [row for row in section.rows if row.diagnosis]
+    found = [row.diagnosis for row in rows if row.diagnosis]
+    if not rows:
+        return None
+    places = wording.decimals(min(each.step_ms for each in found))
+    if min(each.step_ms for each in found) >= 100:
+        places = 0
+    columns = [Column("step", [Cell(f"{d.step_ms:,.{places}f}", d.step_ms) for d in found])]
+    for part in PARTS:
+        if any(each.parts[part].value for each in found):
+            columns.append(Column(part, [_margin(each.parts[part], places) for each in found]))
+    columns.append(_words("bottleneck", [each.bottleneck for each in found]))
+    return _table(section, rows, columns, [False] * len(rows))
+
+
+def exchange_table(section: Section) -> Table | None:
+    """Communication beside what the link can do, and each rank's own compute time."""
+    rows = [row for row in section.rows if row.diagnosis and row.result.gpus > 1]
+    found = [row.diagnosis for row in rows if row.diagnosis]
+    if not rows:
+        return None
+    ranks = [" ".join(f"{ms:.4g}" for ms in each.rank_ms) for each in found]
+    columns = [
+        Column("communication ms", [_number(d.parts["communication"].value) for d in found]),
+        Column("gradients MB", [_number(d.gradient_bytes, 1e-6) for d in found]),
+        Column("bare all-reduce ms", [_number(d.allreduce_ms) for d in found]),
+        Column("its GB/s", [_number(d.bandwidth, 1e-9) for d in found]),
+        _words("each rank's compute ms", ranks),
+    ]
+    return _table(section, rows, columns, [False] * len(rows))
+
+
+def _table(
+    section: Section, rows: Sequence[Row], columns: list[Column], highlighted: list[bool]
+) -> Table:
+    spans = any((row.result.observed.nodes or 1) > 1 for row in rows)
+    counts = [Cell(_count(row, spans), row.result.gpus) for row in rows]
+    labels = [Column(f"{'nodes × ' * spans}{section.noun}s", counts)]
+    for key in section.varying:
+        values = [
+            r.result.strategy if key == "strategy" else r.result.settings.get(key) for r in rows
+        ]
+        cells = [
+            Cell(wording.spelled(v), v if isinstance(v, int | float) else None) for v in values
+        ]
+        labels.append(Column(wording.printable(key), cells, numeric=False, is_setting=True))
+    filled = [column for column in columns if any(cell.text for cell in column.cells)]
+    return Table([*labels, *filled], highlighted)
+
+
+def _count(row: Row, spans: bool) -> str:
+    nodes, gpus = row.result.observed.nodes, row.result.gpus
+    return f"{nodes} × {gpus // nodes}" if spans and nodes and gpus % nodes == 0 else str(gpus)
+
+
+def _words(heading: str, texts: Sequence[str | None]) -> Column:
+    return Column(heading, [Cell(wording.spelled(text)) for text in texts], numeric=False)
+
+
+def _number(value: float | None, scale: float = 1.0) -> Cell:
+    if value is None:
+        return Cell()
+    value *= scale
+    return Cell(f"{value:,.{wording.decimals(abs(value))}f}", value)
+
+
+def _throughput(row: Row) -> Cell:
+    if summary := row.result.summary:
+        return Cell(wording.mean_and_std(summary), summary.mean)
+    return Cell(row.result.status)
+
+
+def _samples(row: Row) -> Cell:
+    count = row.result.summary and row.result.summary.samples
+    return Cell(str(count), count) if count else Cell()
+
+
+def _interval(row: Row) -> Cell:
+    if row.throughput is None:
+        return Cell()
+    form = f",.{wording.decimals(row.throughput.value)}f"
+    return Cell(wording.limits(row.throughput, form), row.throughput.low)
+
+
+def _ratio(ratio: Interval | None, form: str, suffix: str = "") -> Cell:
+    if ratio is None:
+        return Cell()
+    return Cell(f"{ratio.value:{form}}{suffix}", ratio.value, wording.limits(ratio, form))
+
+
+def _margin(part: Interval, places: int) -> Cell:
+    text = f"{part.value:z,.{places}f}"
+    if part.high is not None and part.high > part.value:
+        text += f" ± {part.high - part.value:,.{places}f}"
+    return Cell(text, part.value)
+
+
+def _cost(row: Row) -> Cell:
+    return _number(row.cost_per_million)
+
+
+def _energy(row: Row) -> Cell:
+    return _number(row.result.observed.images_per_joule)
+
+
+def _flops(row: Row) -> Cell:
+    return _number(flops_per_device(row.result), 1e-9)
+
+
+def _transport(row: Row) -> str | None:
+    return row.result.observed.transport
+
+
+def _verdict(row: Row) -> str | None:
+    if row.verdict:
+        return row.verdict.word + " *" * row.verdict.recommended
+    return "control" if row.result.is_control and row.result.summary else None
+
+
+def _flags(row: Row) -> str:
+    return ", ".join(flags_of(row)) + (f" +{row.more_samples}" if row.more_samples else "")

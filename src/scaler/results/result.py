@@ -1,0 +1,118 @@
+"""What is known about one trial, whether scaler measured it or another tool did."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from scaler.results.sample import Status
+from scaler.serial import Scalar
+
+STRATEGY_KEYS = ("strategy", "ps_server", "variable_update")
+DEVICE = "hardware.device"
+ENVIRONMENT = ("hardware.", "software.")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Throughput over samples, as published tables give it. None is not stated."""
+
+    mean: float
+    std: float | None = None  # the population form
+    max: float | None = None
+    min: float | None = None
+    samples: int | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        count = len(values)
+        mean = math.fsum(values) / count
+        std = math.sqrt(math.fsum((value - mean) ** 2 for value in values) / count)
+        return cls(mean, std if count > 1 else None, max(values), min(values), count)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What the samples showed besides throughput. Each field is a column of the summary."""
+
+    transport: str | None = None
+    nodes: int | None = None
+    worst_link: str | None = None
+    images_per_joule: float | None = None
+    utilisation: float | None = None
+    peak_memory_bytes: int | None = None
+    compile_s: float | None = None
+    warmup_s: float | None = None
+    clock: str | None = None
+    lstm_kernel: str | None = None
+    parameters: int | None = None
+    gradient_bytes: int | None = None
+    largest_tensor_bytes: int | None = None
+    forward_flops: float | None = None
+    allreduce_ms: float | None = None
+    rank_ms: tuple[float, ...] = ()
+    slow_rank: int | None = None  # far behind every other rank, sample after sample
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One counted sample."""
+
+    throughput: float
+    node: str | None = None  # None if unknown, or if the sample spanned nodes
+    step_ms: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    """One trial of one series: a results folder, a table or a folder of logs.
+
+    `settings` is the trial's whole identity: config keys, then `hardware.*` and `software.*`.
+    It is sorted by key, and what is unknown is absent.
+    """
+
+    series: str
+    settings: Mapping[str, Scalar]
+    status: Status
+    summary: Summary | None = None  # present if, and only if, the status is `ok`
+    unit: str = "images"
+    notes: tuple[str, ...] = ()
+    observed: Observed = Observed()
+    readings: tuple[Reading, ...] = ()  # oldest first; a table has none
+    log: str | None = None  # of the latest sample that failed
+    commands: tuple[str, ...] = ()
+
+    @property
+    def gpus(self) -> int:
+        return int(self.settings["gpus"] or 0)
+
+    @property
+    def strategy(self) -> str | None:
+        """The strategy, or as much of it as the source said."""
+        name = self.settings.get("strategy") or self.settings.get("variable_update")
+        return None if name is None else str(name)
+
+    @property
+    def is_control(self) -> bool:
+        return self.strategy == "independent"
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.settings.get("hardware") == "cpu"
+
+    @property
+    def step_ms(self) -> float | None:
+        """The time of one step at the mean throughput."""
+        batch = self.settings.get("batch_size")
+        if self.summary is None or not isinstance(batch, int | float):
+            return None
+        return 1000 * self.gpus * batch / self.summary.mean
+
+    def identity(self, without: Collection[str] = ()) -> Hashable:
+        """Equal for two results that differ in nothing but the settings `without`."""
+        return (self.series, *(item for item in self.settings.items() if item[0] not in without))
+
+
+def known(settings: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """`settings` in the form that `Result` holds."""
+    return {key: value for key, value in sorted(settings.items()) if value is not None}

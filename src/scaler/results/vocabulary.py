@@ -1,0 +1,137 @@
+"""The summary's columns, and the other names under which people's tables hold the same things."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+
+from scaler.results.result import DEVICE, Observed, known
+from scaler.serial import Scalar
+
+_CLASSIC = (
+    *("framework", "model", "data_type", "batch_size", "gpu", "mean", "std", "max", "min"),
+    *("samples", "ps_server", "variable_update", "strategy", "device", "transport", "precision"),
+    *("compile", "layout", "status", "note"),
+)
+# Worked out from the other columns, so an import ignores them and works them out again.
+DERIVED = (
+    *("ci_low", "ci_high", "speedup", "efficiency", "verdict", "recommended"),
+    *("speedup_low", "speedup_high", "efficiency_low", "efficiency_high", "baseline_gpus"),
+    *("efficient_gpus", "more_samples", "cost_per_million", "flops_per_device", "step_ms"),
+    *(
+        f"{part}_ms{limit}"
+        for part in ("compute", "contention", "communication", "input")
+        for limit in ("", "_low", "_high")
+    ),
+    *("bottleneck", "rank_compute_ms", "allreduce_bytes_per_s"),
+)
+DERIVED_NOTES = ("noisy", "outlier", "unsettled")
+OBSERVED = tuple(field.name for field in dataclasses.fields(Observed))
+COLUMNS = tuple(dict.fromkeys((*_CLASSIC, *DERIVED, *OBSERVED, "series", "unit")))
+
+# Settings that a table or `--set` may name. So may any key with a dot, such as `model.loss`.
+SETTINGS = (
+    *("framework", "model", "mode", "data", "batch_size", "global_batch_size", "gpus", "strategy"),
+    *("ps_server", "variable_update", "hardware", "precision", "compile", "layout", "devices"),
+    *("steps_per_call", "accumulate", "bucket_mb", "compression", "steps", "warmup_steps"),
+    *("min_window_s", "seed", "all_reduce_spec", "xla", "amp", DEVICE),
+)
+DOTTED = ("model.", "data.", "framework.", "command.", "params.", "hardware.", "software.")
+CLASSIC_DATA = {"synthetic": "synth", "imagefolder": "real"}
+
+RATE = r"(?:images?|imgs?|samples?|examples?)[ _]*(?:/|per|_)[ _]*(?:s|secs?|seconds?)"
+
+_ALIASES = {
+    "gpus": "gpu num_gpus n_gpus ngpus gpu_num gpu_count number_of_gpus num_devices cpu_devices"
+    " device_count nodes_x_gpus nodes_x_cpu_devices",
+    "nodes": "num_nodes node_num node_count number_of_nodes",
+    "per_node": "gpus_per_node gpu_per_node gpu_num_per_node devices_per_node",
+    "batch_size": "batch batchsize batch_size_per_device batch_size_per_gpu batch_per_gpu"
+    " per_gpu_batch_size per_device_batch_size",
+    "total_batch": "total_batch_size global_batch",
+    "mean": "throughput avg average speed rate total_rate mean_rate throughput_rate speed_rate"
+    " avg_rate average_rate mean_throughput mean_std rate_std",
+    "mean_per_gpu": "rate_per_gpu rate_per_device throughput_per_gpu throughput_rate_per_gpu",
+    "std": "stdev stddev std_dev sd standard_deviation std_rate",
+    "max": "maximum max_rate",
+    "min": "minimum min_rate",
+    "samples": "n runs num_samples repeats",
+    "run": "sample repeat repetition",
+    "model": "network net model_name",
+    "ps_server": "local_parameter_device",
+    "layout": "data_format",
+    "note": "notes comment comments remarks",
+    DEVICE: "device gpu_name gpu_type gpu_model",
+    "speedup": "speed_up",
+    "efficiency": "scaling_efficiency",
+    "ci_low": "95_interval",
+    "cost_per_million": "cost_per_million_images cost_per_million_examples",
+    "flops_per_device": "gflop_per_s_per_device",
+    "images_per_joule": "examples_per_joule",
+}
+_KEYS = {
+    **{key: key for key in (*COLUMNS, *SETTINGS, *_ALIASES)},
+    **{alias: key for key, aliases in _ALIASES.items() for alias in aliases.split()},
+}
+_STRATEGIES = {
+    "ps_cpu": ("cpu", "parameter_server"),
+    "ps_gpu": ("gpu", "parameter_server"),
+    "replicated_cpu": ("cpu", "replicated"),
+    "replicated_gpu": ("gpu", "replicated"),
+    "allreduce": ("gpu", "allreduce"),
+    "horovod": ("gpu", "horovod"),
+    "independent": ("gpu", "independent"),
+}
+_WORDS = (
+    *("framework", "strategy", "ps_server", "variable_update"),
+    *("data", "hardware", "precision", "compile", "layout"),
+)
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def key_of(heading: str) -> str | None:
+    """What a column with this heading holds; None if scaler does not know it."""
+    if heading.lower().startswith(DOTTED):
+        return heading.lower() if heading.isupper() or heading.istitle() else heading
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower().replace("×", " x ")
+    words = re.sub(RATE + r"(?![a-z])", " rate ", words).replace("/", " per ")
+    return _KEYS.get("_".join(re.findall(r"[^\W_]+", words)))
+
+
+def setting(key: str, text: str) -> Scalar:
+    """A cell as a setting. It is a number only if nothing is lost by that, as `2.10` would lose."""
+    if key in _WORDS:
+        word = re.sub(r"[ -]", "_", text.lower())
+        return "synthetic" if key == "data" and word == "synth" else word
+    if key == "model" or key.startswith("software."):
+        return text
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float):
+        try:
+            if str(number := kind(text)) == text and abs(number) < float("inf"):
+                return number
+        except ValueError:
+            continue
+    return text
+
+
+def with_strategy(settings: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """Complete `strategy` from `ps_server` and `variable_update`, or those from it."""
+    name, server, update = map(settings.get, ("strategy", "ps_server", "variable_update"))
+    implied: dict[str, Scalar] = {}
+    if name is None:
+        named = {pair: strategy for strategy, pair in _STRATEGIES.items()}
+        own_name = update if update in _STRATEGIES else None
+        implied["strategy"] = named.get((str(server), str(update)), own_name)
+    elif server is None and update is None and name in _STRATEGIES:
+        implied["ps_server"], implied["variable_update"] = _STRATEGIES[name]
+    return known({**settings, **implied})
+
+
+def guard_formula(text: str) -> str:
+    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguard_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -1,0 +1,257 @@
+"""What to try next. Each rule reads one row, and gives its evidence and an override to test."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from scaler.results.result import Result
+from scaler.stats.diagnosis import MIN_SHARE, PARTS
+from scaler.stats.rows import Row
+
+POOR_EFFICIENCY = 0.8
+SHORT_STEP_MS = 5.0  # an eager step spends a millisecond or more just launching its kernels
+IDLE_UTILISATION = 0.5
+SMALL_MODEL = 1_000_000  # parameters
+HOT_SPOT = 1.2  # times a device's even share of the variables
+SLOW_LINKS = {"PHB": "a PCIe host bridge", "NODE": "two PCIe host bridges", "SYS": "two sockets"}
+
+
+@dataclass(frozen=True)
+class Advice:
+    row: Row
+    evidence: str
+    overrides: tuple[str, ...]  # alternatives, each of which tests the advice
+
+
+_Finding = tuple[str, Sequence[str]] | None
+
+
+def advise(rows: Sequence[Row]) -> Iterator[Advice]:
+    """Each kind of advice once, for the row that scales worst among those it applies to."""
+    # Only rows that scaler timed itself can be run again with an override.
+    own = [
+        row
+        for row in rows
+        if row.result.observed.parameters and row.scaling and not row.result.is_control
+    ]
+    own.sort(key=lambda row: (_efficiency(row), -row.result.gpus))
+    for rule in _RULES:
+        for row in own:
+            if finding := rule(row):
+                yield Advice(row, finding[0], tuple(finding[1]))
+                break
+
+
+def _communication(row: Row) -> _Finding:
+    found, settings = row.diagnosis, row.result.settings
+    if not found or found.bottleneck != "communication":
+        return None
+    evidence = _cost(row, "communication")
+    overrides = []
+    if found.gradient_bytes:
+        evidence += f" for {found.gradient_bytes / 1e6:,.3g} MB of gradients"
+    if found.allreduce_ms and found.bandwidth:
+        evidence += (
+            f"; a bare all-reduce of them takes {_ms(found.allreduce_ms)}"
+            f" ({found.bandwidth / 1e9:.3g} GB/s)"
+        )
+        if found.parts["communication"].value > 1.5 * found.allreduce_ms:
+            evidence += ", so the link alone does not explain it"
+            is_allreduce = settings.get("variable_update") == "allreduce"
+            overrides.append("bucket_mb=5,25,100" if is_allreduce else _rival(row.result))
+    if settings.get("compression", "none") == "none" and not row.result.on_cpu:
+        overrides.append("compression=none,fp16")
+    return evidence, [*overrides, _times(row.result, "accumulate", 4), _larger_batch(row.result)]
+
+
+def _input(row: Row) -> _Finding:
+    if not row.diagnosis or row.diagnosis.bottleneck != "input":
+        return None
+    settings = row.result.settings
+    workers = int(settings.get("data.workers") or settings.get("hardware.threads") or 1)
+    return _cost(row, "input") + " beyond synthetic data", [f"data.workers={workers},{2 * workers}"]
+
+
+def _contention(row: Row) -> _Finding:
+    if not row.diagnosis or row.diagnosis.bottleneck != "contention":
+        return None
+    evidence = _cost(row, "contention") + " with no exchange at all"
+    cores = int(row.result.settings.get("hardware.cores") or 0)
+    if 0 < cores < row.result.gpus // (row.result.observed.nodes or 1):
+        return f"{evidence}: there are more ranks than the {cores} cores", [f"gpus={cores}"]
+    return f"{evidence}: the ranks compete for the host's cores, memory or power", ["profile=true"]
+
+
+def _straggler(row: Row) -> _Finding:
+    found = row.diagnosis
+    if not found or found.bottleneck != "straggler":
+        return None
+    *_, second, slowest = sorted(found.rank_ms)
+    evidence = (
+        f"rank {found.slow_rank} computes a step in {_ms(slowest)} and the others in"
+        f" {_ms(second)} or less, so they wait for it"
+    )
+    return evidence, ["profile=true", *_other_gpus(row.result)]
+
+
+def _unclear(row: Row) -> _Finding:
+    found = row.diagnosis
+    if not found or found.bottleneck not in (None, "none"):
+        return None
+    part = max(PARTS[1:], key=found.share)
+    if found.share(part) < 2 * MIN_SHARE:
+        return None
+    return f"{_cost(row, part)}, but that is within the noise", ["samples=auto"]
+
+
+def _unexplained(row: Row) -> _Finding:
+    if row.diagnosis or _efficiency(row) >= POOR_EFFICIENCY:
+        return None
+    return f"efficiency is {_efficiency(row):.0%}, and control trials can say why", ["explain=true"]
+
+
+def _hot_spot(row: Row) -> _Finding:
+    result, seen = row.result, row.result.observed
+    if result.strategy != "ps_gpu" or not seen.largest_tensor_bytes or not seen.gradient_bytes:
+        return None
+    share = seen.largest_tensor_bytes / seen.gradient_bytes
+    if share * result.gpus < HOT_SPOT or not _exchange_hurts(row):
+        return None
+    evidence = (
+        f"one tensor is {share:.0%} of the variables ({seen.largest_tensor_bytes / 1e6:,.3g} MB),"
+        " so its owner is a hot spot"
+    )
+    return evidence, [_rival(result)]
+
+
+def _slow_link(row: Row) -> _Finding:
+    link = row.result.observed.worst_link
+    if not _exchange_hurts(row):
+        return None
+    evidence = f"efficiency is {_efficiency(row):.0%} and the worst link"
+    if link == "NET":
+        return f"{evidence} is the network", ["compression=none,fp16", "accumulate=1,4"]
+    if link in SLOW_LINKS:
+        overrides = ["compression=none,fp16", *_other_gpus(row.result)]
+        return f"{evidence} ({link}) crosses {SLOW_LINKS[link]}", overrides
+    return None
+
+
+def _launch_bound(row: Row) -> _Finding:
+    result, settings = row.result, row.result.settings
+    step_ms, busy = _compute_ms(row), result.observed.utilisation
+    if step_ms is None or settings.get("steps_per_call", 1) != 1:
+        return None
+    idle = busy is not None and busy < IDLE_UTILISATION and result.gpus == 1
+    if step_ms >= SHORT_STEP_MS and not (idle and settings.get("data") == "synthetic"):
+        return None
+    evidence = f"a step computes for only {_ms(step_ms)}"
+    if busy is not None:
+        evidence += f" with the GPU {busy:.0%} busy"
+    mode, overrides = settings.get("compile"), []
+    if settings.get("framework") == "torch" and mode in ("eager", "graph"):
+        faster = "graph" if result.on_cpu else "cuda_graph"
+        overrides += [f"compile={mode},{faster}"] * (mode != faster)
+    else:
+        overrides += ["compile=eager,graph" if mode == "eager" else "steps_per_call=1,20"]
+    return f"{evidence}, so launch overhead counts", [*overrides, _larger_batch(result)]
+
+
+def _small_model(row: Row) -> _Finding:
+    parameters, step_ms = row.result.observed.parameters or 0, _compute_ms(row)
+    if row.result.on_cpu or parameters >= SMALL_MODEL or not step_ms or step_ms >= SHORT_STEP_MS:
+        return None
+    evidence = f"{parameters:,} parameters and a step of {_ms(step_ms)} may be faster on the CPU"
+    return evidence, ["hardware=cuda,cpu gpus=1"]
+
+
+def _lstm_off_cudnn(row: Row) -> _Finding:
+    kernel, settings = row.result.observed.lstm_kernel, row.result.settings
+    if row.result.on_cpu or kernel is None or kernel == "cudnn":
+        return None
+    override = "model.cudnn=true" + " compile=graph" * (settings.get("compile") == "xla")
+    return f"the LSTM ran on the {kernel} kernel, not on cuDNN's fused one", [override]
+
+
+def _xla_in_full_precision(row: Row) -> _Finding:
+    result, precision = row.result, row.result.settings.get("precision")
+    if result.on_cpu or result.settings.get("compile") != "xla" or precision in ("fp16", "bf16"):
+        return None
+    evidence = f"XLA ran in {precision} ({_speed(result)}), and gains most with mixed precision"
+    return evidence, [f"precision={precision},fp16"]
+
+
+def _layout(row: Row) -> _Finding:
+    result = row.result
+    layout, precision = result.settings.get("layout"), result.settings.get("precision")
+    # Tensor cores want channels last; cuDNN's plain fp32 kernels want channels first.
+    preferred = "nchw" if precision == "fp32" else "nhwc"
+    if result.on_cpu or result.unit != "images" or layout in (None, preferred):
+        return None
+    evidence = f"{layout} ran at {_speed(result)}, but cuDNN favours {preferred} in {precision}"
+    return evidence, ["layout=nhwc,nchw"]
+
+
+def _throttling(row: Row) -> _Finding:
+    for note in row.notes:
+        if note.startswith("throttled: "):
+            evidence = f"the GPUs were throttled in {note.removeprefix('throttled: ')}"
+            return f"{evidence}, so check cooling and power limits", _other_gpus(row.result)
+    return None
+
+
+def _efficiency(row: Row) -> float:
+    return row.scaling.efficiency.value if row.scaling else 1.0
+
+
+def _exchange_hurts(row: Row) -> bool:
+    if row.diagnosis:
+        return row.diagnosis.bottleneck == "communication"
+    return _efficiency(row) < POOR_EFFICIENCY
+
+
+def _compute_ms(row: Row) -> float | None:
+    return row.diagnosis.parts["compute"].value if row.diagnosis else row.result.step_ms
+
+
+def _cost(row: Row, part: str) -> str:
+    assert row.diagnosis is not None
+    cost, share = row.diagnosis.parts[part].value, row.diagnosis.share(part)
+    return f"{part} takes {_ms(cost)} ({share:.0%} of the step)"
+
+
+def _ms(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:.3g} ms"
+
+
+def _speed(result: Result) -> str:
+    return f"{_ms(result.step_ms or 0)} a step"
+
+
+def _rival(result: Result) -> str:
+    return f"strategy={result.strategy},allreduce"
+
+
+def _times(result: Result, key: str, factor: int) -> str:
+    value = int(result.settings.get(key) or 1)
+    return f"{key}={value},{value * factor}"
+
+
+def _larger_batch(result: Result) -> str:
+    strong = "global_batch_size" in result.settings
+    return _times(result, "global_batch_size" if strong else "batch_size", 2)
+
+
+def _other_gpus(result: Result) -> list[str]:
+    """The node's last GPUs: scaler prefers the first among equally well connected sets."""
+    total = int(result.settings.get("hardware.gpus_per_node") or 0)
+    if result.on_cpu or total <= result.gpus:
+        return []
+    chosen = ",".join(map(str, range(total - result.gpus, total)))
+    return [f"gpus={result.gpus} 'devices=[{chosen}]'"]
+
+
+_RULES: tuple[Callable[[Row], _Finding], ...] = (
+    *(_communication, _input, _contention, _straggler, _unclear, _unexplained),
+    *(_hot_spot, _slow_link, _throttling),
+    *(_launch_bound, _small_model, _lstm_off_cudnn, _xla_in_full_precision, _layout),
+)

@@ -1,0 +1,121 @@
+"""Student's t on summaries. `docs/statistics.md` gives the formulas."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# scipy.stats has the same functions, and takes a second longer to import.
+from scipy.special import stdtr, stdtrit
+
+from scaler.results.result import Summary
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its standard error, which is None where the spread is unknown."""
+
+    value: float
+    error: float | None = None
+    freedom: float = 1.0
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the 95% interval."""
+        return None if self.error is None else self.error * t_quantile(self.freedom)
+
+    @property
+    def interval(self) -> "Interval":
+        if (margin := self.margin) is None:
+            return Interval(self.value)
+        return Interval(self.value, self.value - margin, self.value + margin)
+
+    @property
+    def p_value(self) -> float | None:
+        """Two-sided, against a true value of zero."""
+        if self.error is None:
+            return None
+        if self.error == 0:
+            return float(self.value == 0)
+        return 2 * float(stdtr(self.freedom, -abs(self.value) / self.error))
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """Welch's difference of two independent estimates."""
+        value = self.value - other.value
+        if self.error is None or other.error is None:
+            return Estimate(value)
+        error = math.hypot(self.error, other.error)
+        if error == 0:
+            return Estimate(value, 0.0)
+        weight = (self.error / error) ** 4 / self.freedom + (
+            other.error / error
+        ) ** 4 / other.freedom
+        return Estimate(value, error, 1 / weight)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value with its 95% limits, where they are known."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def scaled(self, factor: float) -> "Interval":
+        if self.low is None or self.high is None:
+            return Interval(self.value * factor)
+        return Interval(self.value * factor, self.low * factor, self.high * factor)
+
+
+@functools.lru_cache(maxsize=1024)
+def t_quantile(freedom: float, alpha: float = ALPHA) -> float:
+    """The two-sided critical value."""
+    return float(stdtrit(freedom, 1 - alpha / 2))
+
+
+def mean_of(summary: Summary) -> Estimate:
+    if summary.std is None or summary.samples is None or summary.samples < 2:
+        return Estimate(summary.mean)
+    freedom = summary.samples - 1
+    # std is the population form, so this is the sample form over the root of the count.
+    return Estimate(summary.mean, summary.std / math.sqrt(freedom), freedom)
+
+
+def ratio(top: Summary, bottom: Summary) -> Interval:
+    """The ratio of two means. On the log scale its interval stays positive."""
+    value = top.mean / bottom.mean
+    margin = (_logarithm(mean_of(top)) - _logarithm(mean_of(bottom))).margin
+    if margin is None:
+        return Interval(value)
+    return Interval(value, value * math.exp(-margin), value * math.exp(margin))
+
+
+def _logarithm(mean: Estimate) -> Estimate:
+    error = None if mean.error is None else mean.error / mean.value
+    return Estimate(math.log(mean.value), error, mean.freedom)
+
+
+def holm(p_values: Sequence[float], family: int) -> list[bool]:
+    """Which of `p_values` are significant, as part of a family of that many tests."""
+    significant = [False] * len(p_values)
+    for done, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] > ALPHA / (family - done):
+            break
+        significant[index] = True
+    return significant
+
+
+def samples_needed(spread: float, margin: float, alpha: float = ALPHA) -> int:
+    """The count at which samples with the deviation `spread` give a mean within ± `margin`."""
+    # Start from the normal approximation, which is never too high and is a few short.
+    count = max(2, math.floor((t_quantile(math.inf, alpha) * spread / margin) ** 2))
+    while count < 10_000 and t_quantile(count - 1, alpha) * spread / math.sqrt(count) > margin:
+        count += 1
+    return count
+
+
+def deviation(mean: Estimate) -> float:
+    """The sample standard deviation behind the mean of a summary."""
+    return (mean.error or 0.0) * math.sqrt(mean.freedom + 1)

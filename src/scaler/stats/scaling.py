@@ -1,0 +1,62 @@
+"""Speed-up, efficiency and cost."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from scaler.results.result import Result
+from scaler.stats.inference import Interval, ratio
+
+
+@dataclass(frozen=True)
+class Scaling:
+    baseline_gpus: int
+    speedup: Interval
+    efficiency: Interval
+    # The largest count of this curve with the chosen efficiency there and at every smaller count.
+    efficient_gpus: int
+
+
+def curve_of(result: Result) -> Hashable:
+    """Equal for results that are one trial at different device counts."""
+    strong = "global_batch_size" in result.settings
+    return result.identity(("gpus", "batch_size") if strong else ("gpus",))
+
+
+def scale(results: Sequence[Result], min_efficiency: float) -> dict[int, Scaling]:
+    """The scaling of each measured result, by index, against the fewest devices of its curve."""
+    curves: dict[Hashable, list[int]] = {}
+    for index, result in enumerate(results):
+        if result.summary:
+            curves.setdefault(curve_of(result), []).append(index)
+    scalings: dict[int, Scaling] = {}
+    for curve in curves.values():
+        curve.sort(key=lambda index: (results[index].gpus, results[index].observed.nodes or 1))
+        points = _scale_curve([results[index] for index in curve], min_efficiency)
+        scalings.update(zip(curve, points, strict=True))
+    return scalings
+
+
+def _scale_curve(curve: Sequence[Result], min_efficiency: float) -> list[Scaling]:
+    fewest = curve[0].gpus
+    baseline, *rest = (result.summary for result in curve if result.summary)
+    speedups = [Interval(1.0), *(ratio(summary, baseline) for summary in rest)]
+    efficiencies = [s.scaled(fewest / r.gpus) for s, r in zip(speedups, curve, strict=True)]
+    efficient = fewest
+    for result, efficiency in zip(curve, efficiencies, strict=True):
+        if efficiency.value < min_efficiency:
+            break
+        efficient = result.gpus
+    return [Scaling(fewest, *pair, efficient) for pair in zip(speedups, efficiencies, strict=True)]
+
+
+def cost_per_million(result: Result, price_per_gpu_hour: float | None) -> float | None:
+    if result.summary is None or price_per_gpu_hour is None:
+        return None
+    return price_per_gpu_hour * result.gpus * 1e6 / (3600 * result.summary.mean)
+
+
+def flops_per_device(result: Result) -> float | None:
+    """Achieved FLOP/s. A backward pass is taken to cost twice the forward pass."""
+    if result.summary is None or not result.observed.forward_flops:
+        return None
+    return 3 * result.observed.forward_flops * result.summary.mean / result.gpus
