@@ -34,10 +34,10 @@ def inspect(inventory: Inventory) -> list[Finding]:
 def inspect_wheels(distributions: Mapping[str, str]) -> list[Finding]:
     """Wheels for different CUDA versions that overwrite each other, from names and versions."""
     libraries = defaultdict(list)
-    for name, version in sorted(distributions.items()):
+    for name, version in distributions.items():
         if match := _SHARED_FOLDER_WHEEL.fullmatch(re.sub(r"[-_.]+", "-", name).lower()):
             libraries[match[1]].append(f"{match[0]} {version}")
-    if clashes := [" and ".join(wheels) for wheels in libraries.values() if len(wheels) > 1]:
+    if clashes := [" and ".join(sorted(group)) for group in libraries.values() if len(group) > 1]:
         return [
             Finding(
                 "error",
