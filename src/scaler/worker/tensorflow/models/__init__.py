@@ -1,0 +1,1 @@
+"""The built-in models in Keras, layer for layer as they are in PyTorch."""

@@ -1,0 +1,123 @@
+"""PyTorch's update rules, with one fused TensorFlow operation per tensor.
+
+Keras's optimizers take several operations per tensor, keep their state wherever they like, and
+put Adam's epsilon and SGD's learning rate in other places than PyTorch does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from scaler.worker import spec
+from scaler.worker.tensorflow.devices import Tensor, Variable, variable_on
+
+BETAS = (0.9, 0.999)
+
+# Updates one weight, given its gradient and then its slots.
+Rule = Callable[..., object]
+
+
+class Optimizer(ABC):
+    """Updates the weights that live on one device, and keeps their state there."""
+
+    slots_per_weight = 2
+
+    def __init__(self, settings: spec.Optimizer, weights: Sequence[Variable], device: str) -> None:
+        self.settings = settings
+        self.weights = weights
+        self.device = device
+        with tf.device(device):
+            self.slots = [
+                [variable_on(device, tf.zeros(weight.shape)) for _ in range(self.slots_per_weight)]
+                for weight in weights
+            ]
+
+    def apply(self, gradients: Sequence[Tensor]) -> None:
+        with tf.device(self.device):
+            rule = self.next_rule()
+            for weight, gradient, slots in zip(self.weights, gradients, self.slots, strict=True):
+                if self.settings.weight_decay:
+                    gradient = self.decay(weight, gradient)
+                rule(weight.handle, gradient, *(slot.handle for slot in slots))
+
+    def decay(self, weight: Variable, gradient: Tensor) -> Tensor:
+        return gradient + self.settings.weight_decay * weight
+
+    @abstractmethod
+    def next_rule(self) -> Rule:
+        """The rule for one update, with the scalars that its tensors share."""
+
+
+class Sgd(Optimizer):
+    def __init__(self, settings: spec.Optimizer, weights: Sequence[Variable], device: str) -> None:
+        self.slots_per_weight = 1 if settings.momentum else 0
+        super().__init__(settings, weights, device)
+
+    def next_rule(self) -> Rule:
+        lr, momentum = _scalars(self.settings.lr, self.settings.momentum)
+        if not self.settings.momentum:
+            return lambda weight, gradient: tf.raw_ops.ResourceApplyGradientDescent(
+                var=weight, alpha=lr, delta=gradient
+            )
+        return lambda weight, gradient, velocity: tf.raw_ops.ResourceApplyMomentum(
+            var=weight, accum=velocity, lr=lr, grad=gradient, momentum=momentum
+        )
+
+
+class Adam(Optimizer):
+    def __init__(self, settings: spec.Optimizer, weights: Sequence[Variable], device: str) -> None:
+        super().__init__(settings, weights, device)
+        self._updates = variable_on(device, 0.0)
+
+    def next_rule(self) -> Rule:
+        lr, beta1, beta2 = _scalars(self.settings.lr, *BETAS)
+        updates = tf.identity(self._updates.assign_add(1.0))
+        beta1_power, beta2_power = beta1**updates, beta2**updates
+        # The operation adds epsilon before correcting the variance's bias, and PyTorch after.
+        epsilon = self.settings.eps * tf.sqrt(1 - beta2_power)
+        return lambda weight, gradient, mean, variance: tf.raw_ops.ResourceApplyAdam(
+            var=weight,
+            m=mean,
+            v=variance,
+            beta1_power=beta1_power,
+            beta2_power=beta2_power,
+            lr=lr,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            grad=gradient,
+        )
+
+
+class AdamW(Adam):
+    def decay(self, weight: Variable, gradient: Tensor) -> Tensor:
+        rate = self.settings.lr * self.settings.weight_decay
+        weight.assign_sub(rate * weight, read_value=False)
+        return gradient
+
+
+class Adadelta(Optimizer):
+    def next_rule(self) -> Rule:
+        lr, rho, epsilon = _scalars(self.settings.lr, self.settings.rho, self.settings.eps)
+        return lambda weight, gradient, squares, deltas: tf.raw_ops.ResourceApplyAdadelta(
+            var=weight,
+            accum=squares,
+            accum_update=deltas,
+            lr=lr,
+            rho=rho,
+            epsilon=epsilon,
+            grad=gradient,
+        )
+
+
+OPTIMIZERS: dict[str, Callable[[spec.Optimizer, Sequence[Variable], str], Optimizer]] = {
+    "sgd": Sgd,
+    "adam": Adam,
+    "adamw": AdamW,
+    "adadelta": Adadelta,
+}
+
+
+def _scalars(*values: float) -> list[Tensor]:
+    return [tf.constant(value, tf.float32) for value in values]

@@ -1,0 +1,1 @@
+"""Where variables live and gradients meet. `base.Strategy` says what each one decides."""

@@ -1,0 +1,47 @@
+"""Parameter servers: one replica, which every device reads and whose owners update it."""
+
+import math
+from abc import abstractmethod
+
+from scaler.worker.tensorflow.buckets import fill_buckets
+from scaler.worker.tensorflow.devices import Tensor
+from scaler.worker.tensorflow.strategies.base import Gradients, Strategy, Updates
+
+
+class Server(Strategy):
+    @abstractmethod
+    def owners(self) -> list[str]:
+        """The device of each tensor."""
+
+    def homes(self) -> list[list[str]]:
+        return [self.owners()]
+
+    def exchange(self, gradients: Gradients) -> Updates:
+        owners = self.owners()
+        update: dict[int, Tensor] = {}
+        for owner in dict.fromkeys(owners):
+            owned = [(i, shape) for i, shape in enumerate(self.shapes) if owners[i] == owner]
+            for bucket in fill_buckets(owned, self.job.trial):
+                update |= bucket.unpack(self.gather(bucket, gradients, owner), owner)
+        return [update]
+
+
+class HostServer(Server):
+    """`ps_cpu`: the host owns every tensor."""
+
+    transport = "copy"
+
+    def owners(self) -> list[str]:
+        return [self.devices.host] * len(self.shapes)
+
+
+class DeviceServer(Server):
+    """`ps_gpu`: each tensor goes to the device that holds the fewest elements so far."""
+
+    def owners(self) -> list[str]:
+        held = dict.fromkeys(self.devices.compute, 0)
+        owners = []
+        for shape in self.shapes:
+            owners.append(min(held, key=held.__getitem__))
+            held[owners[-1]] += math.prod(shape)
+        return owners
