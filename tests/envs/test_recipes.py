@@ -1,0 +1,71 @@
+"""The shipped recipes, and the edits that a recipe makes."""
+
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+
+from scaler.envs import recipe, source, store
+from scaler.envs.steps import BuildFailed, Steps
+
+SERVES = {
+    "h2o": ["h2o"],
+    "horovod": ["tensorflow", "torch"],
+    "tensorflow-gpu": ["tensorflow"],
+    "torch-xla": ["torch"],
+}
+
+
+@pytest.mark.parametrize("hardware", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", recipe.names())
+def test_each_framework_has_one_tested_variant_on_each_hardware(name, hardware):
+    variants = recipe.load(name).variants_for(hardware)
+    assert sorted(each for variant in variants for each in variant.frameworks) == SERVES[name]
+    for variant in variants:
+        assert variant.self_tests
+        assert all(importlib.util.find_spec(module) for _, module, *_ in variant.self_tests)
+
+
+def test_horovod_on_gpus_has_nccl_and_keeps_the_frameworks_apart():
+    for variant in recipe.load("horovod").variants_for("cuda"):
+        assert len(variant.frameworks) == 1
+        assert {"nvcc", "cmake"} <= set(variant.tools)
+        assert variant.source.variables["HOROVOD_GPU_OPERATIONS"] == "NCCL"
+
+
+def test_horovod_follows_the_installed_frameworks_and_xla_does_not(monkeypatch):
+    monkeypatch.setattr(recipe, "_installed_version", {"torch": "2.11.0"}.get)
+    (horovod,) = recipe.load("horovod").variants_for("cpu")
+    (xla,) = recipe.load("torch-xla").variants_for("cpu")
+    assert {"torch==2.11.0", "tensorflow==2.21.0"} <= set(horovod.source.requires)
+    assert "torch==2.9.1" in xla.packages
+
+
+@pytest.mark.parametrize("text", ["", "old old"])
+def test_an_edit_must_match_exactly_once(tmp_path, text):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(BuildFailed, match="not once"):
+        source.apply(recipe.Edit("file", "old", "new"), tmp_path)
+
+
+def test_a_step_that_hangs_is_given_up(tmp_path):
+    steps = Steps("tiny", tmp_path / "log", tmp_path, lock=0)
+    with pytest.raises(BuildFailed, match="did not end"):
+        steps.run("the self-test", ["sleep", "60"], timeout_s=0.1)
+
+
+def test_the_home_is_in_the_users_cache(monkeypatch, tmp_path):
+    monkeypatch.delenv("SCALER_HOME", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert store.home() == tmp_path / "scaler"
+
+
+def test_finding_an_interpreter_imports_only_the_standard_library():
+    program = (
+        "import sys; before = set(sys.modules); import scaler.envs\n"
+        "scaler.envs.interpreter('horovod', 'torch')\n"
+        "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert set(imported) - sys.stdlib_module_names == {"scaler"}
