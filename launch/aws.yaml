@@ -70,7 +70,7 @@ head_start_ray_commands:
   # A second `ray up` leaves a running head alone. Workers get an hour to build, not half of one.
   - >-
     ulimit -n 65536;
-    ray health-check --address=127.0.0.1:6379 ||
+    ss -Hltn sport = :6379 | grep -q . ||
     RAY_AUTOSCALER_RECONCILE_RAY_INSTALL_STATUS_TIMEOUT_S=3600
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
