@@ -1,12 +1,12 @@
-"""Multi-GPU scaling experiments. `run` and `load` are the public Python API."""
+"""Multi-GPU scaling experiments. `run`, `load` and `plot` are the public Python API."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scaler.api import UsageError, load, run
+    from scaler.api import UsageError, load, plot, run
 
 __version__ = "0.1.0"
-__all__ = ["UsageError", "load", "run"]
+__all__ = ["UsageError", "load", "plot", "run"]
 
 
 def __getattr__(name: str) -> Any:

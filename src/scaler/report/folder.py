@@ -1,23 +1,22 @@
 """The files of a results folder that are derived from its record."""
 
 from pathlib import Path
-from typing import Any
 
 from scaler.report.columns import to_delimited
 from scaler.report.html import to_html
 from scaler.report.markdown import to_markdown
 from scaler.report.sections import build
-from scaler.results.sources import read_folder
+from scaler.results.sources import read_record
 from scaler.stats.rows import Options
 
 
 def publish(folder: Path) -> None:
     """Write `summary.csv`, `scaling.md` and `report.html`. A reader never sees half a file."""
-    nodes: dict[str, Any] = {}
-    report = build(read_folder(folder, nodes), Options())
+    loaded = read_record(folder)
+    report = build(loaded.results, Options())
     _replace(folder / "summary.csv", to_delimited(report.rows, ","))
     _replace(folder / "scaling.md", to_markdown(report))
-    _replace(folder / "report.html", to_html(report, nodes))
+    _replace(folder / "report.html", to_html(report, loaded.nodes))
 
 
 def _replace(path: Path, text: str) -> None:

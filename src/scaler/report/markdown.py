@@ -20,45 +20,44 @@ def to_markdown(report: Report) -> str:
 
 
 def _section(section: Section) -> Iterator[str]:
-    yield f"## {_escaped(section.title)} on {_escaped(section.hardware)}"
+    yield f"## {escaped(section.title)} on {escaped(section.hardware)}"
     if warning := sentences.warning(section):
         yield f"**{warning}**"
-    yield _bullets(sentences.recommendations(section))
+    yield bullets(sentences.recommendations(section))
     named = {key: section.shared.get(key) for key in ("model", "gpus", *_MACHINE)}
     shared = {"series": section.rows[0].result.series, **named, **section.headline_settings}
     spans = (_code(f"{spelled(k)}={spelled(v)}") for k, v in shared.items() if v is not None)
     yield f"Settings: {' '.join(spans)}"
-    yield _table(throughput_table(section, section.rows, brief=False))
-    yield _escaped(" ".join(sentences.legend(section)))
+    yield pipe_table(throughput_table(section, section.rows, brief=False))
+    yield escaped(" ".join(sentences.legend(section)))
     if split := split_table(section):
         yield f"### {sentences.SPLIT_CAPTION}"
-        yield _table(split)
+        yield pipe_table(split)
     if exchange := exchange_table(section):
-        yield _table(exchange)
+        yield pipe_table(exchange)
     if advice := sentences.advice(section):
         yield "### Advice"
         yield "\n".join(
-            f"- {_escaped(evidence)}"
-            + (f" Try {listed(map(_code, tests), 'or')}." if tests else "")
+            f"- {escaped(evidence)}" + (f" Try {listed(map(_code, tests), 'or')}." if tests else "")
             for evidence, tests in advice
         )
 
 
-def _table(table: Table) -> str:
+def pipe_table(table: Table) -> str:
     columns = []
     for column in table.columns:
-        texts = [_escaped(text) for text in (column.heading, *(c.text for c in column.cells))]
+        texts = [escaped(text) for text in (column.heading, *(c.text for c in column.cells))]
         width = max(3, *map(len, texts)) if column is not table.columns[-1] else 3
         heading, *cells = (t.rjust(width) if column.numeric else t.ljust(width) for t in texts)
         columns.append([heading, "-" * (width - 1) + (":" if column.numeric else "-"), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
-def _bullets(items: Sequence[str]) -> str:
-    return "\n".join(f"- {_escaped(item)}" for item in items)
+def bullets(items: Sequence[str]) -> str:
+    return "\n".join(f"- {escaped(item)}" for item in items)
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", text)
 
 

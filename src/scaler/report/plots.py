@@ -142,7 +142,9 @@ def _throughput(section: Section, curves: Sequence[list[Row]]) -> Figure:
 
 
 def _efficiency(section: Section, curves: Sequence[list[Row]]) -> Figure:
-    axes, counts, legend = _lines(section, curves, lambda r: r.scaling and r.scaling.efficiency)
+    axes, counts, legend = _lines(
+        section, curves, lambda row: row.scaling.efficiency if row.scaling else None
+    )
     ideal = axes.axhline(1, linestyle="--", color="grey", zorder=1)
     highest = max(row.scaling.efficiency.value for c in curves for row in c if row.scaling)
     axes.set_xscale("log", base=2)

@@ -48,25 +48,11 @@ class Section:
 
     @property
     def hardware(self) -> str:
-        return "; ".join(dict.fromkeys(_machine(row.result) for row in self.measured or self.rows))
+        return machines([row.result for row in self.measured or self.rows])
 
     @property
     def headline_settings(self) -> dict[str, Scalar]:
-        """The shared settings that a reader needs, without the model's whole definition."""
-        custom = self.shared.get("model") == "custom"
-        return {
-            key: value
-            for key, value in self.shared.items()
-            if key not in ("model", "hardware", "gpus", "command.source")
-            and not key.startswith(ENVIRONMENT)
-            and (key not in ("ps_server", "variable_update") or "strategy" not in self.shared)
-            and (key not in _NEUTRAL or _NEUTRAL[key] != value)
-            and (
-                not key.startswith("model.")
-                or key.startswith(("model.kwargs.", "model.cudnn"))
-                or (custom and key in ("model.factory", "model.input_shape"))
-            )
-        }
+        return headline(self.shared)
 
     def label(self, row: Row) -> str:
         return variant(row.result, self.varying)
@@ -109,6 +95,24 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
         outer = [key for key in outer if key != "batch_size"]
     rows.sort(key=lambda row: _position(row.result, outer, varying))
     return Section(title, tuple(rows), varying, shared, options)
+
+
+def headline(shared: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """The shared settings that a reader needs, without the model's whole definition."""
+    custom = shared.get("model") == "custom"
+    return {
+        key: value
+        for key, value in shared.items()
+        if key not in ("model", "hardware", "gpus", "command.source")
+        and not key.startswith(ENVIRONMENT)
+        and (key not in ("ps_server", "variable_update") or "strategy" not in shared)
+        and (key not in _NEUTRAL or _NEUTRAL[key] != value)
+        and (
+            not key.startswith("model.")
+            or key.startswith(("model.kwargs.", "model.cudnn"))
+            or (custom and key in ("model.factory", "model.input_shape"))
+        )
+    }
 
 
 def split_settings(results: Sequence[Result]) -> tuple[dict[str, Scalar], tuple[str, ...]]:
@@ -160,6 +164,10 @@ def _position(result: Result, outer: Sequence[str], varying: Sequence[str]) -> t
 
 def _sortable(value: Scalar) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (float("inf"), spelled(value))
+
+
+def machines(results: Sequence[Result]) -> str:
+    return "; ".join(dict.fromkeys(map(_machine, results)))
 
 
 def _machine(result: Result) -> str:

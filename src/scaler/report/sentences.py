@@ -52,8 +52,10 @@ def _recommendation(section: Section, rows: Sequence[Row]) -> str:
         reason = f"it is the fastest, though {listed(close)} {_verb(close, 'tie')} with it"
     else:
         reason = f"it is {percent(ranked[1][1].gap)} faster than the next, {ranked[1][0]}"
-    if unsettled:
-        reason += f"; its lead over {listed(unsettled)} is within the noise"
+    if unsettled == [ranked[1][0]]:
+        reason += ", though that is within the noise"
+    elif unsettled:
+        reason += f"; the gap to {listed(unsettled)} is within the noise"
     where = f"On {devices(rows[0].result)}"
     if len({row.result.on_cpu for row in rows}) > 1:
         where = f"On {counted(rows[0].result.gpus, 'device')}"

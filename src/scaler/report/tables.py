@@ -1,11 +1,12 @@
 """A section's tables as text cells, which each format then only has to escape and lay out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from scaler.report import wording
 from scaler.report.sections import Section
+from scaler.results.result import Result
 from scaler.stats.diagnosis import PARTS
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
@@ -59,23 +60,33 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
     """`brief` suits a fixed width: flags in place of notes, and only the main figures."""
     unit = section.unit
     figures: list[tuple[str, Callable[[Row], Cell]]] = [
-        (f"{unit}/sec", _throughput),
+        (f"{unit}/sec", lambda row: throughput_cell(row.result)),
         ("n" if brief else "samples", _samples),
         *([] if brief else [("95% interval", _interval)]),
         ("speed-up", lambda row: _ratio(row.scaling and row.scaling.speedup, ".2f", "×")),
         ("efficiency", lambda row: _ratio(row.scaling and row.scaling.efficiency, ".1%")),
-        ("cost/million" if brief else f"cost per million {unit}", _cost),
-        (f"{unit}/J" if brief else f"{unit} per joule", _energy),
-        *([] if brief else [("GFLOP/s per device", _flops)]),
+        (
+            "cost/million" if brief else f"cost per million {unit}",
+            lambda row: _number(row.cost_per_million),
+        ),
+        (
+            f"{unit}/J" if brief else f"{unit} per joule",
+            lambda row: _number(row.result.observed.images_per_joule),
+        ),
+        *(
+            []
+            if brief
+            else [("GFLOP/s per device", lambda row: _number(flops_per_device(row.result), 1e-9))]
+        ),
     ]
     words: list[tuple[str, Callable[[Row], str | None]]] = [
         ("link" if brief else "worst link", lambda row: row.result.observed.worst_link),
-        *([] if brief else [("transport", _transport)]),
+        *([] if brief else [("transport", lambda row: row.result.observed.transport)]),
         ("verdict", _verdict),
         ("flags", _flags) if brief else ("note", lambda row: "; ".join(row.notes)),
     ]
     columns = [Column(heading, [cell(row) for row in rows]) for heading, cell in figures]
-    columns += [_words(heading, [text(row) for row in rows]) for heading, text in words]
+    columns += [text_column(heading, [text(row) for row in rows]) for heading, text in words]
     return _table(section, rows, columns, [bool(r.verdict and r.verdict.recommended) for r in rows])
 
 
@@ -92,7 +103,7 @@ def split_table(section: Section) -> Table | None:
     for part in PARTS:
         if any(each.parts[part].value for each in found):
             columns.append(Column(part, [_margin(each.parts[part], places) for each in found]))
-    columns.append(_words("bottleneck", [each.bottleneck for each in found]))
+    columns.append(text_column("bottleneck", [each.bottleneck for each in found]))
     return _table(section, rows, columns, [False] * len(rows))
 
 
@@ -108,7 +119,7 @@ def exchange_table(section: Section) -> Table | None:
         Column("gradients MB", [_number(d.gradient_bytes, 1e-6) for d in found]),
         Column("bare all-reduce ms", [_number(d.allreduce_ms) for d in found]),
         Column("its GB/s", [_number(d.bandwidth, 1e-9) for d in found]),
-        _words("each rank's compute ms", ranks),
+        text_column("each rank's compute ms", ranks),
     ]
     return _table(section, rows, columns, [False] * len(rows))
 
@@ -119,16 +130,18 @@ def _table(
     spans = any((row.result.observed.nodes or 1) > 1 for row in rows)
     counts = [Cell(_count(row, spans), row.result.gpus) for row in rows]
     labels = [Column(f"{'nodes × ' * spans}{section.noun}s", counts)]
-    for key in section.varying:
-        values = [
-            r.result.strategy if key == "strategy" else r.result.settings.get(key) for r in rows
-        ]
+    labels += setting_columns([row.result for row in rows], section.varying)
+    filled = [column for column in columns if any(cell.text for cell in column.cells)]
+    return Table([*labels, *filled], highlighted)
+
+
+def setting_columns(results: Sequence[Result], keys: Sequence[str]) -> Iterator[Column]:
+    for key in keys:
+        values = [r.strategy if key == "strategy" else r.settings.get(key) for r in results]
         cells = [
             Cell(wording.spelled(v), v if isinstance(v, int | float) else None) for v in values
         ]
-        labels.append(Column(wording.printable(key), cells, numeric=False, is_setting=True))
-    filled = [column for column in columns if any(cell.text for cell in column.cells)]
-    return Table([*labels, *filled], highlighted)
+        yield Column(wording.printable(key), cells, numeric=False, is_setting=True)
 
 
 def _count(row: Row, spans: bool) -> str:
@@ -136,7 +149,7 @@ def _count(row: Row, spans: bool) -> str:
     return f"{nodes} × {gpus // nodes}" if spans and nodes and gpus % nodes == 0 else str(gpus)
 
 
-def _words(heading: str, texts: Sequence[str | None]) -> Column:
+def text_column(heading: str, texts: Sequence[str | None]) -> Column:
     return Column(heading, [Cell(wording.spelled(text)) for text in texts], numeric=False)
 
 
@@ -147,10 +160,10 @@ def _number(value: float | None, scale: float = 1.0) -> Cell:
     return Cell(f"{value:,.{wording.decimals(abs(value))}f}", value)
 
 
-def _throughput(row: Row) -> Cell:
-    if summary := row.result.summary:
+def throughput_cell(result: Result) -> Cell:
+    if summary := result.summary:
         return Cell(wording.mean_and_std(summary), summary.mean)
-    return Cell(row.result.status)
+    return Cell(result.status)
 
 
 def _samples(row: Row) -> Cell:
@@ -176,22 +189,6 @@ def _margin(part: Interval, places: int) -> Cell:
     if part.high is not None and part.high > part.value:
         text += f" ± {part.high - part.value:,.{places}f}"
     return Cell(text, part.value)
-
-
-def _cost(row: Row) -> Cell:
-    return _number(row.cost_per_million)
-
-
-def _energy(row: Row) -> Cell:
-    return _number(row.result.observed.images_per_joule)
-
-
-def _flops(row: Row) -> Cell:
-    return _number(flops_per_device(row.result), 1e-9)
-
-
-def _transport(row: Row) -> str | None:
-    return row.result.observed.transport
 
 
 def _verdict(row: Row) -> str | None:

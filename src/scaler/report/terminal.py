@@ -14,7 +14,7 @@ from scaler.report import sentences
 from scaler.report.sections import Report, Section, build
 from scaler.report.tables import Column, Table, split_table, throughput_table
 from scaler.report.wording import listed, spelled
-from scaler.results.sources import read_folder
+from scaler.results.sources import read_record
 from scaler.stats.rows import Options
 
 WIDTH = 100
@@ -26,7 +26,7 @@ Line = tuple[str, str]  # text and style. It is never read as markup.
 
 def show(folder: Path) -> None:
     """Print the table of a results folder."""
-    emit(lines(build(read_folder(folder), Options())))
+    emit(lines(build(read_record(folder).results, Options())))
 
 
 def emit(styled: Iterable[Line]) -> None:
@@ -93,7 +93,7 @@ def _wrap(text: str, width: int, hanging: str = "") -> list[str]:
     return textwrap.wrap(text, width, break_on_hyphens=False)
 
 
-def laid_out(table: Table) -> Iterator[Line]:
+def laid_out(table: Table, highlight: str = "green") -> Iterator[Line]:
     """Aligned columns. Rich's own tables take a millisecond a row, which large records feel."""
     columns, lifted = list(table.columns), list[Column]()
     widths = {id(c): max(map(cell_len, (c.heading, *(x.text for x in c.cells)))) for c in columns}
@@ -126,5 +126,5 @@ def laid_out(table: Table) -> Iterator[Line]:
         label = " ".join(f"{c.heading}={c.cells[index].text}" for c in lifted)
         if label != above:
             yield from wrapped([above := label], "cyan")
-        yield from line([c.cells[index].text for c in columns], "green" * highlighted)
+        yield from line([c.cells[index].text for c in columns], highlight * highlighted)
     yield rule

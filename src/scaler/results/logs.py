@@ -9,7 +9,7 @@ from scaler.results.sample import Status
 from scaler.serial import Scalar
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_NUMBER = r"(\d+(?:\.\d+)?|nan|inf)"
+_NUMBER = r"(\d+\.\d+|\d+(?=\s)|nan|inf)"  # bare digits at the very end may have been cut short
 _OUT_OF_MEMORY = re.compile(
     r"(?:Resource exhausted|RESOURCE_EXHAUSTED|ResourceExhaustedError:|OutOfMemoryError"
     r"|CUDA out of memory|OOM when allocating).*"
@@ -45,11 +45,9 @@ def read_log(text: str, log_format: str) -> Log:
 
 def recognise(text: str) -> str | None:
     """The format of a log, from its content."""
-    if "Number of " in text and re.search(r"Number of [GC]PUs:\s+\d", text):
+    if re.search(r"Number of [GC]PUs:\s+\d|Total img/sec on \d", text):
         return "horovod"
-    if "Total img/sec on " in text:
-        return "horovod"
-    if "total images/sec:" in text or ("Variables:" in text and " per device" in text):
+    if re.search(r"total images/sec:\s+\d|Batch size:\s+\d+ global", text):
         return "tf_cnn_benchmarks"
     return None
 
@@ -85,7 +83,7 @@ def _tf_cnn_benchmarks(text: str) -> Log:
     log = Log("ok", None, gpus or None, per_device, transport=collective, settings=settings)
     if _BAD_LOSS.search(text):
         return replace(log, status="diverged", note="the loss is not finite")
-    totals = re.findall(rf"total images/sec:[ \t]+{_NUMBER}[ \t]*(?![\d.,])", text)
+    totals = re.findall(rf"total images/sec:[ \t]+{_NUMBER}", text)
     return _finish(log, text, totals, printers=gpus if update == "horovod" else 1)
 
 

@@ -4,6 +4,7 @@ import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
@@ -47,7 +48,30 @@ def pool(samples: Iterable[Sample], series: str) -> list[Result]:
     return _without_stale_skips(results)
 
 
-def outcome(measured: int, failures: Sequence[tuple[Status, str]]) -> tuple[Status, list[str]]:
+def merge_runs(runs: Iterable[Result]) -> list[Result]:
+    """Imported results of one sample each, pooled where their settings are equal."""
+    trials: dict[Hashable, list[Result]] = {}
+    for run in runs:
+        trials.setdefault((run.identity(), run.observed.nodes), []).append(run)
+    merged = []
+    for trial in trials.values():
+        values = [run.summary.mean for run in trial if run.summary]
+        failed = [run for run in trial if run.summary is None]
+        status, notes = _outcome(len(values), [(r.status, "; ".join(r.notes)) for r in failed])
+        merged.append(
+            replace(
+                trial[-1],
+                status=status,
+                summary=Summary.of(values) if values else None,
+                notes=tuple(notes),
+                readings=tuple(map(Reading, values)),
+                log=failed[-1].log if failed else None,
+            )
+        )
+    return merged
+
+
+def _outcome(measured: int, failures: Sequence[tuple[Status, str]]) -> tuple[Status, list[str]]:
     """A trial's status and notes, given the status and reason of each sample that is not `ok`."""
     if not measured:
         status, reason = failures[-1]
@@ -129,7 +153,7 @@ class _Trial:
 
     def result(self, series: str) -> Result:
         throughputs = [reading.throughput for reading in self.readings]
-        status, notes = outcome(len(throughputs), self.failures)
+        status, notes = _outcome(len(throughputs), self.failures)
         detail = ", ".join(sorted(set(self.values["throttle_reasons"])))
         notes += [
             text.format(count=count, total=len(throughputs), detail=detail)

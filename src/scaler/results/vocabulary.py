@@ -1,6 +1,7 @@
 """The summary's columns, and the other names under which people's tables hold the same things."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 
@@ -88,6 +89,7 @@ _WORDS = (
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
+@functools.lru_cache(maxsize=4096)
 def key_of(heading: str) -> str | None:
     """What a column with this heading holds; None if scaler does not know it."""
     if heading.lower().startswith(DOTTED):
@@ -97,8 +99,23 @@ def key_of(heading: str) -> str | None:
     return _KEYS.get("_".join(re.findall(r"[^\W_]+", words)))
 
 
-def setting(key: str, text: str) -> Scalar:
-    """A cell as a setting. It is a number only if nothing is lost by that, as `2.10` would lose."""
+def is_setting(key: str) -> bool:
+    return key in SETTINGS or key.startswith(DOTTED)
+
+
+def settings_from(texts: Mapping[str, str]) -> dict[str, Scalar]:
+    """Cells as a result's settings."""
+    settings = {key: _setting(key, text) for key, text in texts.items()}
+    if settings.get("hardware") == "gpu":
+        settings["hardware"] = "cuda"
+    elif settings.get("hardware") not in (None, "cpu", "cuda"):  # `Hardware: V100`
+        settings.setdefault(DEVICE, texts["hardware"])
+        del settings["hardware"]
+    return with_strategy(settings)
+
+
+def _setting(key: str, text: str) -> Scalar:
+    """A cell is a number only if that loses nothing, as it would for `2.10` or `007`."""
     if key in _WORDS:
         word = re.sub(r"[ -]", "_", text.lower())
         return "synthetic" if key == "data" and word == "synth" else word

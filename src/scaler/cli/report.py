@@ -1,0 +1,107 @@
+"""`scaler report PATH...`: a table, a page or plots from results that already exist."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from scaler.errors import UsageError
+from scaler.report import columns, latex, markdown, terminal
+from scaler.report.sections import build
+from scaler.results.sources import load
+from scaler.stats.rows import DEFAULT_THRESHOLD, Options
+
+FORMATS = ("table", "md", "csv", "tsv", "json", "latex", "html")
+
+
+def main(argv: Sequence[str]) -> int:
+    args = _parser().parse_intermixed_args(argv)
+    axes = tuple(args.by.split(","))
+    options = Options(axes, args.threshold, args.price, args.min_efficiency)
+    loaded = load(args.paths, assumptions(args.set), args.decimal)
+    report = build(loaded.results, options)
+    if args.plots:
+        from scaler.report.plots import save_plots  # matplotlib is slow to import
+
+        print(
+            f"Wrote {len(save_plots(report, args.plots))} files to {args.plots}.", file=sys.stderr
+        )
+    match args.format:
+        case "table":
+            terminal.emit(terminal.lines(report))
+        case "md":
+            write(markdown.to_markdown(report))
+        case "csv" | "tsv":
+            write(columns.to_delimited(report.rows, "," if args.format == "csv" else "\t"))
+        case "json":
+            write(columns.to_json(report.rows))
+        case "latex":
+            write(latex.to_latex(report))
+        case "html":
+            from scaler.report.html import to_html
+
+            write(to_html(report, loaded.nodes))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="scaler report",
+        description="Report on results folders, tables (CSV, TSV, Markdown, JSON), "
+        "tf_cnn_benchmarks and Horovod logs, and folders of them.",
+    )
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH")
+    add("--format", choices=FORMATS, default="table", help="of standard output (default: table)")
+    add("--plots", type=Path, metavar="FOLDER", help="also write every plot as SVG and PNG")
+    add(
+        "--by", default="strategy", metavar="KEY[,KEY]", help="the axis to rank (default: strategy)"
+    )
+    add("--price", type=float, help="per GPU-hour, for the cost of a million images")
+    add(
+        "--min-efficiency",
+        type=fraction,
+        metavar="FRACTION",
+        help="name the largest device count that keeps it (default with --price: 0.8)",
+    )
+    add_shared_options(parser)
+    return parser
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `scaler compare` has too."""
+    parser.add_argument(
+        "--threshold",
+        type=fraction,
+        default=DEFAULT_THRESHOLD,
+        metavar="FRACTION",
+        help="the least difference that matters (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="supply what a file does not say, such as ps_server=cpu or device=K80",
+    )
+    parser.add_argument(
+        "--decimal", choices=("point", "comma"), help="the decimal mark, where a table is ambiguous"
+    )
+
+
+def fraction(text: str) -> float:
+    """0.8, or 80%."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def assumptions(pairs: Sequence[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise UsageError(f"--set {pair} has no value. Write --set KEY=VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def write(text: str) -> None:
+    """A file's content is UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.flush()

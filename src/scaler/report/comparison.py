@@ -1,0 +1,154 @@
+"""What `scaler compare` prints."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from scaler.report import markdown, sentences, terminal
+from scaler.report.sections import headline, machines, split_settings
+from scaler.report.tables import Cell, Column, Table, setting_columns, text_column, throughput_cell
+from scaler.report.wording import counted, devices, listed, printable, spelled, variant
+from scaler.results.result import Result
+from scaler.stats.comparison import Change, Comparison, Outcome
+
+_MEANINGS: dict[Outcome, str] = {
+    "slower": "significant, and by at least {threshold:g}%",
+    "faster": "significant, and by at least {threshold:g}%",
+    "same": "within {threshold:g}%",
+    "unsettled": "the noise could hide a change that matters; take more samples",
+    "unknown": "one side has a single sample or no spread, so the change cannot be tested",
+    "broken": "it worked in OLD and measures nothing in NEW",
+    "fixed": "it measured nothing in OLD",
+    "not run": "it measured nothing on either side",
+}
+
+
+def lines(comparison: Comparison) -> Iterator[terminal.Line]:
+    yield from terminal.wrapped(_heading(comparison))
+    if comparison.changes:
+        yield "", ""
+        yield from terminal.laid_out(_table(comparison), highlight="red")
+        yield from terminal.wrapped(_legend(comparison), "dim")
+    for heading, items in _lists(comparison).items():
+        yield from terminal.paragraph(heading, items)
+    yield "", ""
+    yield _conclusion(comparison), "bold"
+
+
+def to_markdown(comparison: Comparison) -> str:
+    blocks = [f"**{_conclusion(comparison)}**", markdown.bullets(_heading(comparison))]
+    if comparison.changes:
+        blocks += [markdown.pipe_table(_table(comparison)), markdown.bullets(_legend(comparison))]
+    for heading, items in _lists(comparison).items():
+        blocks += [f"### {heading}", markdown.bullets(items)] if items else []
+    return "\n\n".join(blocks) + "\n"
+
+
+def to_json(comparison: Comparison) -> str:
+    def side(result: Result) -> dict[str, object]:
+        mean = result.summary.mean if result.summary else None
+        return {"status": result.status, "mean": mean, "settings": result.settings}
+
+    def matched(change: Change) -> dict[str, object]:
+        ratio = change.ratio
+        ratios = (ratio.value, ratio.low, ratio.high) if ratio else (None, None, None)
+        changes = (None if value is None else value - 1 for value in ratios)
+        return {
+            "outcome": change.outcome,
+            "regression": change.is_regression,
+            **dict(zip(("change", "change_low", "change_high"), changes, strict=True)),
+            "old": side(change.old),
+            "new": side(change.new),
+        }
+
+    document = {
+        "matched": [matched(change) for change in comparison.changes],
+        "differences": comparison.differences,
+        "only_old": [side(result) for result in comparison.only_old],
+        "only_new": [side(result) for result in comparison.only_new],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _heading(comparison: Comparison) -> list[str]:
+    old = [change.old for change in comparison.changes] or comparison.only_old
+    new = [change.new for change in comparison.changes] or comparison.only_new
+    heading = [
+        printable(f"{name}: {listed(r.series for r in side)} on {machines(side)}")
+        for name, side in (("OLD", old), ("NEW", new))
+    ]
+    if comparison.changes:
+        shared = split_settings([*old, *new])[0]
+        named = {"model": shared.get("model"), **headline(shared)}
+        heading += [" ".join(f"{k}={spelled(v)}" for k, v in named.items() if v is not None)]
+    if any(result.on_cpu for result in (*old, *new)):
+        heading.append(sentences.CPU_WARNING)
+    return list(filter(None, heading))
+
+
+def _table(comparison: Comparison) -> Table:
+    keys = split_settings([change.new for change in comparison.changes])[1]
+    changes = sorted(comparison.changes, key=lambda c: (variant(c.new, keys), c.new.gpus))
+    ratios = [change.ratio for change in changes]
+    limits = [
+        f"{r.low - 1:+.1%} to {r.high - 1:+.1%}" if r and r.low and r.high else "" for r in ratios
+    ]
+    unit = listed((change.new.unit for change in changes), "or")
+    columns = [
+        Column("devices", [Cell(str(change.new.gpus)) for change in changes]),
+        *setting_columns([change.new for change in changes], keys),
+        Column(f"old {unit}/sec", [throughput_cell(change.old) for change in changes]),
+        Column("new", [throughput_cell(change.new) for change in changes]),
+        Column("change", [Cell(f"{ratio.value - 1:+.1%}" if ratio else "") for ratio in ratios]),
+        Column("95% interval", [Cell(text) for text in limits]),
+        text_column("outcome", [change.outcome for change in changes]),
+    ]
+    return Table(columns, [change.is_regression for change in changes])
+
+
+def _legend(comparison: Comparison) -> list[str]:
+    seen = {change.outcome for change in comparison.changes}
+    return [
+        f"{outcome}: {meaning.format(threshold=100 * comparison.threshold)}."
+        for outcome, meaning in _MEANINGS.items()
+        if outcome in seen
+    ]
+
+
+def _lists(comparison: Comparison) -> dict[str, list[str]]:
+    differences, one_sided = [], []
+    for key, pairs in comparison.differences.items():
+        if stated := [f"{spelled(a)} → {spelled(b)}" for a, b in pairs if None not in (a, b)]:
+            differences.append(f"{printable(key)}: {listed(stated)}")
+        else:
+            one_sided.append(printable(key))
+    if one_sided:
+        differences.append(f"stated by one side only: {listed(one_sided, most=12)}")
+    matched = [result for change in comparison.changes for result in (change.old, change.new)]
+    keys = split_settings([*matched, *comparison.only_old, *comparison.only_new])[1]
+    broken = [change.new for change in comparison.changes if change.outcome == "broken"]
+    return {
+        "What differs": differences,
+        "Stopped working": [
+            printable(f"{_named(r, keys)}: {': '.join((r.status, *r.notes))}") for r in broken
+        ],
+        "Only in OLD": _all_named(comparison.only_old, keys),
+        "Only in NEW": _all_named(comparison.only_new, keys),
+    }
+
+
+def _all_named(results: Sequence[Result], keys: Sequence[str]) -> list[str]:
+    ordered = sorted(results, key=lambda result: (variant(result, keys), result.gpus))
+    return [_named(result, keys) for result in ordered]
+
+
+def _named(result: Result, keys: Sequence[str]) -> str:
+    return f"{devices(result)} {variant(result, keys)}".strip()
+
+
+def _conclusion(comparison: Comparison) -> str:
+    if not comparison.changes:
+        return "No trial matches."
+    counts = Counter(change.outcome for change in comparison.changes)
+    tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _MEANINGS if outcome in counts)
+    return f"{counted(len(comparison.changes), 'matched trial')}: {tally}."

@@ -1,0 +1,145 @@
+"""Two sets of results, trial by trial: what changed, and is that a regression?"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from scaler.results.result import DEVICE, ENVIRONMENT, STRATEGY_KEYS, Result
+from scaler.serial import Scalar
+from scaler.stats.flags import NOISY
+from scaler.stats.inference import Interval, holm, mean_of, ratio
+from scaler.stats.verdicts import axis_keys
+
+Outcome = Literal["slower", "faster", "same", "unsettled", "unknown", "broken", "fixed", "not run"]
+
+# What a comparison is there to test, so a change in it never stops two trials from matching.
+_UNDER_TEST = ("software.", "model.source", "command.source")
+# What may be an axis of either side, but otherwise says where or for how long a trial ran.
+_CIRCUMSTANCES = (
+    *(DEVICE, "framework.python", "devices", "data.path", "seed"),
+    *("steps", "warmup_steps", "min_window_s"),
+)
+_ESSENTIAL = ("model", "gpus", "mode")
+
+
+@dataclass(frozen=True)
+class Change:
+    old: Result
+    new: Result
+    outcome: Outcome
+    ratio: Interval | None  # new throughput over old
+
+    @property
+    def is_regression(self) -> bool:
+        return self.outcome in ("slower", "broken")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: Sequence[Change]
+    only_old: Sequence[Result]
+    only_new: Sequence[Result]
+    differences: Mapping[str, Sequence[tuple[Scalar, Scalar]]]  # by key, in the matched trials
+    threshold: float
+
+
+def compare(
+    old: Sequence[Result], new: Sequence[Result], threshold: float, ignore: Sequence[str] = ()
+) -> Comparison:
+    """Match trials by the settings that both sides state, except those in `ignore`."""
+    old_keys, new_keys = _keys(old), _keys(new)
+    keys = (old_keys & new_keys | {"mode"}) - axis_keys(ignore)
+    keys = {
+        key for key in keys if key == DEVICE or not key.startswith((*ENVIRONMENT, *_UNDER_TEST))
+    }
+    pairs: dict[int, tuple[Result, Result]] = {}
+    waiting = _latest(old), _latest(new)
+    for matched_by in (keys, keys.difference(_CIRCUMSTANCES)):
+        before, after = (_unique(side, matched_by) for side in waiting)
+        pairs.update((id(after[key]), (before[key], after[key])) for key in after if key in before)
+        taken = {id(result) for pair in pairs.values() for result in pair}
+        waiting = (
+            [result for result in waiting[0] if id(result) not in taken],
+            [result for result in waiting[1] if id(result) not in taken],
+        )
+    return Comparison(
+        changes=_changes(list(pairs.values()), threshold),
+        only_old=[result for result in old if id(result) not in taken],
+        only_new=[result for result in new if id(result) not in taken],
+        differences=_differences(pairs.values()),
+        threshold=threshold,
+    )
+
+
+def changed_throughout(old: Sequence[Result], new: Sequence[Result]) -> list[str]:
+    """The settings with one value in all of `old` and another in all of `new`: a tried override."""
+    old, new = ([result for result in side if not result.is_control] for side in (old, new))
+    changed = []
+    for key in sorted(_keys(old) & _keys(new)):
+        if key in (*_ESSENTIAL, *_CIRCUMSTANCES) or key.startswith((*ENVIRONMENT, *_UNDER_TEST)):
+            continue
+        before, after = (
+            {r.settings[key] for r in side if key in r.settings} for side in (old, new)
+        )
+        if len(before) == len(after) == 1 and before != after:
+            changed.append(key)
+    return [key for key in changed if "strategy" not in changed or key not in STRATEGY_KEYS[1:]]
+
+
+def _keys(results: Iterable[Result]) -> set[str]:
+    return set[str]().union(*(result.settings for result in results))
+
+
+def _latest(results: Sequence[Result]) -> list[Result]:
+    """Of a trial that one folder holds under several versions, the last one."""
+    versions = {key for key in _keys(results) if key.startswith(_UNDER_TEST)}
+    return list({(r.identity(versions), r.observed.nodes): r for r in results}.values())
+
+
+def _unique(results: Sequence[Result], keys: Collection[str]) -> dict[Hashable, Result]:
+    """By the values of `keys`. Where those fit several results, none is picked."""
+    groups: dict[Hashable, list[Result]] = {}
+    for result in results:
+        groups.setdefault(tuple(map(result.settings.get, keys)), []).append(result)
+    return {key: group[0] for key, group in groups.items() if len(group) == 1}
+
+
+def _changes(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[Change]:
+    p_values = {
+        index: p_value
+        for index, (old, new) in enumerate(pairs)
+        if old.summary and new.summary
+        if (p_value := (mean_of(new.summary) - mean_of(old.summary)).p_value) is not None
+    }
+    significant = dict(zip(p_values, holm(list(p_values.values()), len(p_values)), strict=True))
+    return [_change(*pair, significant.get(index), threshold) for index, pair in enumerate(pairs)]
+
+
+def _change(old: Result, new: Result, significant: bool | None, threshold: float) -> Change:
+    if not (old.summary and new.summary):
+        return Change(
+            old, new, "broken" if old.summary else "fixed" if new.summary else "not run", None
+        )
+    change = ratio(new.summary, old.summary)
+    outcome: Outcome = "slower" if change.value < 1 else "faster"
+    if significant is None:
+        outcome = "unknown"
+    elif change.value == 1 or max(change.value, 1 / change.value) < 1 + threshold:
+        # Two noisy means can agree by chance.
+        is_precise = (change.high or 0) / change.value - 1 <= max(NOISY, threshold)
+        outcome = "same" if is_precise else "unsettled"
+    elif not significant:
+        outcome = "unsettled"
+    return Change(old, new, outcome, change)
+
+
+def _differences(pairs: Iterable[tuple[Result, Result]]) -> dict[str, list[tuple[Scalar, Scalar]]]:
+    found: dict[str, dict[tuple[Scalar, Scalar], None]] = {}
+    for old, new in pairs:
+        if "skipped" in (old.status, new.status):
+            continue  # its software is unknown
+        for key in old.settings.keys() | new.settings.keys():
+            values = old.settings.get(key), new.settings.get(key)
+            if values[0] != values[1]:
+                found.setdefault(key, {})[values] = None
+    return {key: list(found[key]) for key in sorted(found)}
