@@ -23,7 +23,7 @@ def connected() -> Iterator[None]:
     peers by multicast and has Java's assertions on.
     """
     os.environ["DO_NOT_TRACK"] = "1"
-    os.environ["no_proxy"] = "127.0.0.1"  # noqa: SIM112 (the lower-case name takes precedence)
+    os.environ["no_proxy"] = "127.0.0.1"
     import h2o
 
     with tempfile.TemporaryDirectory() as name:
