@@ -7,3 +7,4 @@ implementation:
   tensorflow: scaler.worker.tensorflow.strategies.horovod:Horovod
 environment: horovod
 process_per_device: true
+waits_on_host: true

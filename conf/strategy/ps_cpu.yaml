@@ -5,3 +5,4 @@ variable_update: parameter_server
 implementation:
   torch: scaler.worker.torch.strategies.host:HostServer
   tensorflow: scaler.worker.tensorflow.strategies.server:HostServer
+waits_on_host: true

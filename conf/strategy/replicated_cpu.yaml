@@ -5,3 +5,4 @@ variable_update: replicated
 implementation:
   torch: scaler.worker.torch.strategies.host:HostReplicated
   tensorflow: scaler.worker.tensorflow.strategies.replicated:HostReplicated
+waits_on_host: true

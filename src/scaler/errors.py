@@ -1,4 +1,4 @@
-"""The error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UsageError(Exception):
     """Bad input. The message names the cause and the fix; the command exits with status 2."""
+
+
+class SweepStopped(Exception):
+    """A sweep cannot go on. What it measured is kept; the command exits with status 1."""
 
 
 def suggest(word: str, names: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ import filelock
 
 from scaler.errors import UsageError
 from scaler.results.sample import Sample
+from scaler.results.secrets import redact
 from scaler.serial import revive
 
 FORMAT = 1
@@ -42,7 +43,8 @@ def read_samples(path: Path) -> Iterator[Sample]:
 
 def encode(sample: Sample) -> bytes:
     data = {"format": FORMAT, **dataclasses.asdict(sample)}
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    line = json.dumps(data, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+    return redact(line).encode(errors="replace") + b"\n"
 
 
 class Record:
@@ -68,7 +70,9 @@ class Record:
         os.close(directory)
 
     def append(self, sample: Sample) -> None:
-        line = encode(sample)
+        self.append_line(encode(sample))
+
+    def append_line(self, line: bytes) -> None:
         end = self._file.seek(0, os.SEEK_END)
         if end and os.pread(self._file.fileno(), 1, end - 1) != b"\n":
             line = b"\n" + line  # close a torn line, so that it does not take this one with it

@@ -1,6 +1,7 @@
 """What a worker is asked to do."""
 
 import importlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -21,6 +22,8 @@ OptimizerName = Literal["sgd", "adam", "adamw", "adadelta"]
 #   reconstruct  normal inputs [B, *S], which are also the targets
 #   density      inputs [B, *S] uniform on [-5, 5], their standard normal density as targets
 Task = Literal["classify", "language", "regress", "reconstruct", "density"]
+
+PLACEHOLDER = re.compile(r"\{(\{[\w.]+\})\}|\{([A-Za-z_][\w.]*)\}")  # {name}; {{name}} is literal
 
 
 class Unsupported(Exception):
@@ -78,6 +81,14 @@ class Command:
     pattern: str | None = None  # a regular expression whose group is the whole job's throughput
     log_format: str | None = None  # or a format that scaler imports
     params: Mapping[str, Scalar] = field(default_factory=dict)
+
+    @property
+    def names(self) -> set[str]:
+        return {name for word in self.argv for _, name in PLACEHOLDER.findall(word) if name}
+
+    def fill(self, values: Mapping[str, Scalar]) -> tuple[str, ...]:
+        """A value never splits a word, and no shell ever reads one."""
+        return tuple(PLACEHOLDER.sub(lambda m: m[1] or str(values[m[2]]), w) for w in self.argv)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """PyTorch as a `Framework`. Importing this loads all that is slow, and touches no device."""
 
-import importlib.metadata
-
 import torch
 import torchvision
 
@@ -22,9 +20,6 @@ OUT_OF_MEMORY = (
 
 def probe(hardware: Hardware) -> Probe:
     versions = {"torch": str(torch.__version__), "torchvision": str(torchvision.__version__)}
-    for package in ("horovod", "torch_xla"):
-        if installed := next(iter(importlib.metadata.distributions(name=package)), None):
-            versions[package] = installed.version
     if hardware == "cpu":
         return Probe(versions)
     try:

@@ -93,7 +93,9 @@ class HostServer(OnHost, Server):
     def set_up(self) -> None:
         super().set_up()
         self._master = {bucket: self.my_slice(self.outbox[bucket]) for bucket in self.buckets}
-        self._total = {b: torch.zeros_like(m, dtype=self.wire_type) for b, m in self._master.items()}
+        self._total = {
+            b: torch.zeros_like(m, dtype=self.wire_type) for b, m in self._master.items()
+        }
         self._owner = {  # the rank that has this rank's slice on the bucket's node
             bucket: turn % self.nodes * self.job.devices_per_node + self.job.local_rank
             for turn, bucket in enumerate(self.buckets)

@@ -1,0 +1,1 @@
+name: local # a private Ray on this machine's loopback

@@ -1,0 +1,1 @@
+name: synthetic # one random batch, resident on the device

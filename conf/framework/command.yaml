@@ -1,0 +1,3 @@
+# Any training script: set command.argv, and command.pattern or command.format.
+name: command
+python: null

@@ -1,0 +1,83 @@
+"""`scaler KEY=VALUE...`: run a sweep and print its table."""
+
+import contextlib
+import signal
+import sys
+from types import FrameType
+
+from scaler.plan import plan_sweep
+from scaler.plan.library import CONF
+from scaler.plan.overrides import is_literal
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+HYDRA_FLAGS = (
+    "--help",
+    "-h",
+    "--hydra-help",
+    "--cfg",
+    "-c",
+    "--info",
+    "-i",
+    "--shell-completion",
+    "-sc",
+)
+
+
+def main(argv: list[str]) -> int:
+    if "--version" in argv:
+        from scaler import __version__
+
+        print(f"scaler {__version__}")
+        return 0
+    if not argv or any(word.partition("=")[0] in HYDRA_FLAGS for word in argv):
+        return _ask_hydra(argv or ["--help"])
+
+    plan = plan_sweep(argv)
+    # Imported late, so that a typo is answered at once.
+    if plan.options.dry_run:
+        from scaler.plan.preview import preview
+
+        print(preview(plan))
+        return 0
+    from scaler.sweep import Sweep
+
+    sweep = Sweep(plan)
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
+            signal.signal(number, _interrupt)
+    try:
+        status = sweep.run()
+    except KeyboardInterrupt:
+        status = 130
+    with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
+        if sweep.has_results:
+            from scaler.report.terminal import show
+
+            show(sweep.folder)
+            sweep.reporter.say(f"Results are in {sweep.folder}")
+    if status == 130:
+        sweep.reporter.say(f"Interrupted. To resume:\n  {sweep.command}")
+    return status
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    for other in STOP_SIGNALS:  # cleaning up takes seconds, and must not be cut short
+        signal.signal(other, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _ask_hydra(argv: list[str]) -> int:
+    """--help, --cfg and --info are Hydra's own."""
+    import hydra
+
+    sys.argv = ["scaler", *map(_for_hydra, argv)]
+    hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(lambda _: None)()
+    return 0
+
+
+def _for_hydra(word: str) -> str:
+    key, equals, text = word.partition("=")
+    if equals and is_literal(key, text):
+        text = "'" + text.replace("'", r"\'") + "'"
+    # scaler checks keys against its schema, so they need no + even where the file omits them.
+    return f"{'++' * ('.' in key and key[0].isalpha())}{key}={text}" if equals else word

@@ -1,0 +1,1 @@
+"""Reserves devices, orders samples, and supervises and cleans up their processes."""

@@ -1,0 +1,220 @@
+"""The node agent. It is a Ray actor, or an object in the driver with `cluster=none`."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import scaler
+from scaler import envs
+from scaler.cluster.assignment import Assignment, Runtime, Workspace, orders_for
+from scaler.cluster.forkserver import ForkServer
+from scaler.cluster.supervisor import Failure, Supervisor
+from scaler.errors import UsageError
+from scaler.hardware.inventory import Inventory, read_inventory
+from scaler.hardware.placement import DeviceSet, place
+from scaler.hardware.telemetry import Monitor
+from scaler.results.sample import GpuTelemetry
+from scaler.results.secrets import redact
+from scaler.worker.rank import Order
+from scaler.worker.tasks import entry_module
+
+MAX_LOG_BYTES = 4 << 20  # half from the start, half from the end
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any
+    failure: Failure | None
+    log: str
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    devices: DeviceSet
+    results: Sequence[Any]  # of each process
+    failure: Failure | None
+    files: Mapping[str, bytes] = field(repr=False)  # logs and traces
+    telemetry: tuple[GpuTelemetry, ...]
+    strays: int  # processes that a program left running
+
+
+@dataclass(frozen=True)
+class _Run:
+    supervisor: Supervisor
+    outcome: Future[Failure | None]
+    devices: DeviceSet
+    monitor: Monitor
+    telemetry: list[GpuTelemetry]
+    workspace: Workspace
+
+
+class Agent:
+    """Runs one sample at a time: `start`, `wait` until true, then `finish`."""
+
+    def __init__(
+        self,
+        environment: Mapping[str, str] | None = None,
+        code: bytes | None = None,
+        scratch_parent: str | None = None,
+    ) -> None:
+        """`environment` replaces this process's. `code` is a zip of the user's files."""
+        if environment is not None:
+            os.environ.clear()
+            os.environ.update(environment)
+        self._scratch = Path(tempfile.mkdtemp(prefix="scaler-", dir=scratch_parent))
+        self._folder = self._scratch / "code" if code is not None else Path.cwd()
+        if code is not None:
+            self._folder.mkdir()
+            _unpack(code, self._folder)
+        # Other interpreters get scaler, and none of the packages that are installed beside it.
+        (self._scratch / "lib").mkdir()
+        (self._scratch / "lib" / "scaler").symlink_to(Path(scaler.__file__).parent)
+        self._inventory = read_inventory()
+        self._servers: dict[tuple[str, str], ForkServer] = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._run: _Run | None = None
+
+    def inventory(self) -> Inventory:
+        return self._inventory
+
+    def free_port(self, host: str) -> int:
+        with socket.create_server((host, 0)) as listener:
+            return int(listener.getsockname()[1])
+
+    def call(
+        self, runtime: Runtime, function: str, arguments: Sequence[Any], timeout_s: float
+    ) -> Answer:
+        """Run "module:function" in a throwaway process."""
+        supervisor = Supervisor(self._server(runtime))
+        order = Order(str(self._folder), function, tuple(arguments), spawn=runtime.spawn)
+        try:
+            failure = supervisor.run([(0, order)], self._scratch, timeout_s)
+        finally:
+            supervisor.close()
+        log = _read(self._scratch / "rank0.log").decode()
+        (self._scratch / "rank0.log").unlink()
+        return Answer(None if failure else supervisor.results[0], failure, log)
+
+    def start(self, assignment: Assignment) -> None:
+        trial, server = assignment.trial, self._server(assignment.runtime)
+        count = trial.gpus // len(assignment.hosts)
+        devices = place(self._inventory, trial.hardware, count, assignment.wanted_devices)
+        workspace = Workspace(self._folder, self._scratch / "sample", self._scratch / "cache")
+        workspace.prepare()
+        orders = orders_for(assignment, devices, workspace, server.python, self._inventory)
+
+        telemetry: list[GpuTelemetry] = []
+        monitor = Monitor(
+            devices.devices if trial.hardware == "cuda" else (),
+            own_pids=lambda: [p.pid for p in psutil.Process(server.pid).children(recursive=True)],
+        )
+
+        def on_phase(phase: str) -> None:
+            if phase == "window":
+                monitor.start()
+            elif phase == "checks":
+                telemetry.extend(monitor.stop())
+
+        if trial.command:  # a program does not say when its own window opens
+            monitor.start()
+        supervisor = Supervisor(server, on_phase)
+        outcome = self._thread.submit(
+            supervisor.run, orders, workspace.artifacts, assignment.timeout_s
+        )
+        self._run = _Run(supervisor, outcome, devices, monitor, telemetry, workspace)
+
+    def wait(self, seconds: float) -> bool | None:
+        """True once this node's part has succeeded, False once it has failed, None until then."""
+        assert self._run is not None
+        if not wait([self._run.outcome], seconds).done:
+            return None
+        return self._run.outcome.result() is None
+
+    def finish(self) -> NodeReport | None:
+        """Stop whatever is running and hand over its files. None if nothing was started."""
+        run, self._run = self._run, None
+        if run is None:
+            return None
+        run.supervisor.cancelled.set()
+        with contextlib.closing(run.monitor):
+            try:
+                failure = run.outcome.result()
+                telemetry = tuple(run.telemetry) or run.monitor.stop()
+            finally:
+                strays = run.supervisor.close()
+        files = run.workspace.artifacts.rglob("*")
+        return NodeReport(
+            run.devices,
+            run.supervisor.results,
+            failure and dataclasses.replace(failure, message=redact(failure.message)),
+            {str(f.relative_to(run.workspace.artifacts)): _read(f) for f in files if f.is_file()},
+            telemetry,
+            strays,
+        )
+
+    def close(self) -> None:
+        if self._run:
+            self._run.supervisor.cancelled.set()
+        self._thread.shutdown()
+        for server in self._servers.values():
+            server.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _server(self, runtime: Runtime) -> ForkServer:
+        ready = (envs.interpreter(name, runtime.framework) for name in runtime.environments)
+        python = runtime.python or str(next(filter(None, ready), sys.executable))
+        key = (python, runtime.framework)
+        if key not in self._servers or not self._servers[key].alive:
+            preload = ["scaler.worker.tasks"]
+            preload += [] if runtime.own_loop else [entry_module(runtime.framework)]
+            log = self._scratch / f"server{len(self._servers)}.log"
+            try:
+                self._servers[key] = ForkServer(python, preload, self._environment(python), log)
+            except (FileNotFoundError, PermissionError) as error:
+                raise UsageError(
+                    f"cannot run framework.python={python} on {self._inventory.hostname}: "
+                    f"{error.strerror}. Give the path of a Python interpreter."
+                ) from None
+        return self._servers[key]
+
+    def _environment(self, python: str) -> dict[str, str]:
+        inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        paths = [self._scratch / "lib", *(Path(path).absolute() for path in inherited)]
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "PYTHONUNBUFFERED": "1",
+            "PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        }
+        environment.pop("OMP_NUM_THREADS", None)  # Ray sets it; each rank is given its own count
+        return environment
+
+
+def _unpack(code: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(code)) as archive:
+        for entry in archive.infolist():
+            Path(archive.extract(entry, folder)).chmod(entry.external_attr >> 16 & 0o777)
+
+
+def _read(file: Path) -> bytes:
+    if file.suffix != ".log":
+        return file.read_bytes()
+    with file.open("rb") as log:
+        data = log.read(MAX_LOG_BYTES // 2)
+        if file.stat().st_size > MAX_LOG_BYTES:
+            log.seek(-MAX_LOG_BYTES // 2, os.SEEK_END)
+            data += b"\n[...]\n"
+        data += log.read()
+    return redact(data.decode(errors="replace")).encode()

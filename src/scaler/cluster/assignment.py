@@ -1,0 +1,132 @@
+"""A node's part in a sample, and the processes that it comes to."""
+
+import dataclasses
+import itertools
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from scaler.errors import UsageError, suggest
+from scaler.hardware.inventory import Inventory
+from scaler.hardware.placement import DeviceSet
+from scaler.serial import Scalar
+from scaler.worker.rank import Order
+from scaler.worker.spec import Job, Trial
+from scaler.worker.tasks import entry_module
+
+# A search on CPUs must meet its limit as an error, before the kernel picks a victim.
+SEARCH_MEMORY_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Which interpreter runs a trial: `python`, the first ready environment, or the node's own."""
+
+    framework: str
+    python: str | None = None
+    environments: tuple[str, ...] = ()
+    own_loop: bool = False
+    spawn: bool = False
+
+
+@dataclass(frozen=True)
+class Assignment:
+    trial: Trial
+    runtime: Runtime
+    task: str  # a function of scaler.worker.tasks
+    cache_key: str
+    timeout_s: float
+    process_per_device: bool
+    hosts: tuple[str, ...]
+    ports: tuple[int, ...]
+    node: int = 0
+    interface: str | None = None
+    wanted_devices: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    placeholders: Mapping[str, Scalar] = field(default_factory=dict)  # for `trial.command`
+    count_flops: bool = False
+    time_allreduce: bool = False
+    limit_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Workspace:
+    code: Path  # the ranks' current folder
+    sample: Path  # emptied for each sample
+    caches: Path
+
+    @property
+    def artifacts(self) -> Path:
+        return self.sample / "out"
+
+    def prepare(self) -> None:
+        shutil.rmtree(self.sample, ignore_errors=True)
+        self.artifacts.mkdir(parents=True)
+
+
+def orders_for(
+    assignment: Assignment, devices: DeviceSet, workspace: Workspace, python: str, node: Inventory
+) -> list[tuple[int, Order]]:
+    """An order for each process, with its rank."""
+    trial, on_gpus = assignment.trial, assignment.trial.hardware == "cuda"
+    all_cores = tuple(sorted(set(itertools.chain(*devices.cores))))
+    cores = devices.cores if assignment.process_per_device else (all_cores,)
+    limit = int(node.memory_bytes * SEARCH_MEMORY_SHARE / len(cores))
+    common = Order(
+        folder=str(workspace.code),
+        environment={
+            # Every rank sees the trial's whole set, or peer access would be lost.
+            "CUDA_VISIBLE_DEVICES": ",".join(devices.devices) if on_gpus else "",
+            "OMP_NUM_THREADS": str(devices.threads),
+            "TMPDIR": str(workspace.sample),
+            **assignment.environment,
+        },
+        memory_limit_bytes=limit if assignment.limit_memory and not on_gpus else None,
+        spawn=assignment.runtime.spawn,
+    )
+    if trial.command:
+        values = {**assignment.placeholders, "python": python, "port": assignment.ports[0]}
+        return [(0, dataclasses.replace(common, argv=trial.command.fill(values), cores=all_cores))]
+
+    (cache := workspace.caches / assignment.cache_key).mkdir(parents=True, exist_ok=True)
+    orders = []
+    for local_rank, own_cores in enumerate(cores):
+        job = Job(
+            trial=trial,
+            hosts=assignment.hosts,
+            ports=assignment.ports,
+            interface=_interface(assignment.hosts[assignment.node], assignment.interface),
+            node=assignment.node,
+            local_rank=local_rank,
+            threads=devices.threads,
+            artifacts=str(workspace.artifacts),
+            cache=str(cache),
+            count_flops=assignment.count_flops,
+            time_allreduce=assignment.time_allreduce,
+        )
+        order = dataclasses.replace(
+            common,
+            function=f"scaler.worker.tasks:{assignment.task}",
+            arguments=(job,),
+            framework=entry_module(trial.framework),
+            cores=own_cores,
+        )
+        orders.append((job.rank, order))
+    return orders
+
+
+def _interface(address: str, chosen: str | None) -> str:
+    interfaces = psutil.net_if_addrs()
+    if chosen is None:
+        if address.startswith("127."):
+            return "lo"
+        for name, entries in interfaces.items():
+            if any(entry.address == address for entry in entries):
+                return name
+        raise UsageError(f"no interface has the node's address, {address}. Set cluster.interface.")
+    if chosen not in interfaces:
+        raise UsageError(f"{address} has no interface {chosen!r}. {suggest(chosen, interfaces)}")
+    return chosen

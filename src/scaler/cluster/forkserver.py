@@ -1,0 +1,84 @@
+"""The node agent's end of a fork server (`scaler.worker.server`)."""
+
+import dataclasses
+import json
+import os
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from scaler.worker.rank import Order
+from scaler.worker.server import MAX_MESSAGE
+
+
+class ServerDied(Exception):
+    pass
+
+
+class ForkServer:
+    def __init__(
+        self, python: str, preload: Sequence[str], environment: Mapping[str, str], log: Path
+    ) -> None:
+        self.python = python
+        self._log = log
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs, log.open("wb") as output:
+            self._process = subprocess.Popen(
+                [python, "-m", "scaler.worker", "serve", str(theirs.fileno()), *preload],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,  # so that none of the user's files shadows a library
+                env=environment,
+                start_new_session=True,  # Ctrl-C is the driver's business
+            )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def start(self, order: Order, log: Path) -> tuple[int, int]:
+        """Returns the new process's id, and the pipe on which its events arrive."""
+        events, theirs = os.pipe()
+        try:
+            with log.open("ab") as output:
+                request = {"do": "start", "order": dataclasses.asdict(order)}
+                return self._ask(request, [output.fileno(), theirs]), events
+        except BaseException:
+            os.close(events)
+            raise
+        finally:
+            os.close(theirs)
+
+    def exit_code(self, pid: int) -> int | None:
+        """None while it runs; negative for a signal. It answers once for each process."""
+        code: int | None = self._ask({"do": "poll", "pid": pid})
+        return code
+
+    def clear(self) -> int:
+        """Kill all that it started, and their children. Returns how many were running."""
+        return int(self._ask({"do": "clear"}))
+
+    def close(self) -> None:
+        self._socket.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+
+    def _ask(self, request: Mapping[str, Any], descriptors: Sequence[int] = ()) -> Any:
+        try:
+            socket.send_fds(self._socket, [json.dumps(request).encode()], descriptors)
+            if reply := self._socket.recv(MAX_MESSAGE):
+                return json.loads(reply)
+        except ConnectionError:
+            pass
+        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise ServerDied(f"{self.python} exited with status {self._process.wait()}. {last_words}")

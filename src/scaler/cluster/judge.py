@@ -1,0 +1,107 @@
+"""From what the ranks reported to a measurement, or to the reason why there is none."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from scaler.cluster.agent import NodeReport
+from scaler.cluster.launch import failure_of
+from scaler.cluster.supervisor import Failure
+from scaler.results.logs import read_log
+from scaler.results.sample import Measurement
+from scaler.serial import revive
+from scaler.worker.spec import Command, Trial
+from scaler.worker.tasks import RankReport
+
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOfMemoryError|ResourceExhaustedError|\bMemoryError|can't allocate memory",
+    re.IGNORECASE,
+)
+ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
+LOSS = re.compile(r"\bloss\b[\s:=]+([-+]?(?:nan\b|inf\b|[\d.]+))", re.IGNORECASE)
+NUMBER = re.compile(r"(\d+|\d{1,3}(,\d{3})+)(\.\d*)?(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def judge(trial: Trial, reports: Sequence[NodeReport]) -> Measurement | Failure:
+    if trial.command:
+        return _judge_program(trial, trial.command, reports[0])
+    if failure := failure_of(reports):
+        return failure
+
+    by_node = [[revive(RankReport, result) for result in report.results] for report in reports]
+    ranks = [rank for node in by_node for rank in node]
+    for index, rank in enumerate(ranks):
+        if not math.isfinite(rank.facts.loss):
+            message = f"the loss is {rank.facts.loss}; try a lower model.optimizer.lr"
+            return Failure("diverged", message, index * trial.gpus // len(ranks))
+    devices = sum(len({d for rank in node for d in rank.facts.devices}) for node in by_node)
+    if devices != trial.gpus:
+        return Failure("failed", f"{trial.gpus} ranks ran on {devices} distinct devices")
+    checksums = {checksum for rank in ranks for checksum in rank.facts.checksums}
+    if trial.strategy.keeps_replicas_equal and len(checksums) > 1:
+        return Failure("failed", "the replicas' weights differ after the window")
+    return _measurement(trial, ranks)
+
+
+def _measurement(trial: Trial, ranks: Sequence[RankReport]) -> Measurement:
+    slowest = max(ranks, key=lambda rank: rank.window.own_s).window
+    wall_s = max(rank.window.wall_s for rank in ranks)
+    warmup, facts = ranks[0].warmup, ranks[0].facts
+    return Measurement(
+        throughput=trial.gpus * trial.batch_size * slowest.steps / wall_s,
+        steps=slowest.steps,
+        wall_s=wall_s,
+        step_ms=slowest.step_ms,
+        clock=slowest.clock,
+        rank_ms=tuple(
+            milliseconds
+            for rank in ranks
+            for milliseconds in rank.facts.device_ms or [1000 * rank.window.own_s / slowest.steps]
+        ),
+        compile_s=warmup.compile_s,
+        warmup_s=warmup.warmup_s,
+        warmup_steps=warmup.warmup_steps,
+        loss=facts.loss,
+        transport=facts.transport,
+        skipped_updates=max(rank.facts.skipped_updates for rank in ranks),
+        lstm_kernel=facts.lstm_kernel,
+        parameters=facts.parameters,
+        gradient_bytes=facts.gradient_bytes,
+        largest_tensor_bytes=facts.largest_tensor_bytes,
+        peak_memory_bytes=max(rank.facts.peak_memory_bytes or 0 for rank in ranks) or None,
+        forward_flops=facts.forward_flops,
+        allreduce_ms=facts.allreduce_ms,
+    )
+
+
+def _judge_program(trial: Trial, command: Command, report: NodeReport) -> Measurement | Failure:
+    output = report.files.get("rank0.log", b"").decode()
+    if failure := report.failure:
+        if failure.status != "failed":
+            return failure
+        errors = ERROR_LINE.findall(output) or output.strip().splitlines()[-1:]
+        cause = f": {errors[0][:300]}" if errors and errors[0] not in failure.message else ""
+        return Failure("oom" if OUT_OF_MEMORY.search(output) else "failed", failure.message + cause)
+    if command.log_format:
+        return _from_log(trial, command.log_format, output)
+
+    if (losses := LOSS.findall(output)) and losses[-1].lower().endswith(("nan", "inf")):
+        return Failure("diverged", f"the last loss that it printed is {losses[-1]}")
+    # The last match: earlier ones are progress, or other ranks printing the same total.
+    matches = re.findall(command.pattern or "", output, re.MULTILINE)
+    if not matches:
+        return Failure("failed", "it printed no line that matches command.pattern")
+    text = matches[-1].strip()
+    value = float(text.replace(",", "")) if NUMBER.fullmatch(text) else 0
+    if not 0 < value < math.inf:
+        return Failure("failed", f"command.pattern matched {text!r}, which is not a throughput")
+    return Measurement(value, self_reported=True)
+
+
+def _from_log(trial: Trial, log_format: str, output: str) -> Measurement | Failure:
+    log = read_log(output, log_format)
+    if log.throughput is None:
+        return Failure(log.status, log.note)
+    if log.gpus not in (None, trial.gpus):
+        return Failure("failed", f"it was given {trial.gpus} devices and logged {log.gpus}")
+    return Measurement(log.throughput, self_reported=True, transport=log.transport)

@@ -1,0 +1,88 @@
+"""Runs one task of a trial across its nodes."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from threading import Event
+from typing import Any
+
+from scaler.cluster.agent import NodeReport
+from scaler.cluster.assignment import Assignment
+from scaler.cluster.nodes import LOOPBACK, Node, NodeLost
+from scaler.cluster.supervisor import Failure, first_cause
+from scaler.cluster.survey import Entry
+
+POLL_S = 0.5
+
+
+class Cancelled(Exception):
+    """The sweep is stopping."""
+
+
+def launch(
+    entry: Entry, nodes: Sequence[Node], task: str, stop: Event | None = None, **options: Any
+) -> list[NodeReport]:
+    """A report from each node. `options` are fields of `Assignment`. No process outlives it."""
+    planned, config = entry.planned, entry.planned.config
+    spans = len(nodes) > 1
+    hosts = tuple(node.address for node in nodes) if spans else (LOOPBACK,)
+    assignment = Assignment(
+        trial=planned.trial,
+        runtime=entry.runtime,
+        task=task,
+        cache_key=entry.identity,
+        timeout_s=config.timeout_s,
+        process_per_device=config.framework.process_per_device
+        or config.strategy.process_per_device,
+        hosts=hosts,
+        ports=tuple(node.agent.free_port(host) for node, host in zip(nodes, hosts, strict=True)),
+        interface=config.cluster.interface if spans else None,
+        wanted_devices=tuple(map(str, config.devices or ())),
+        placeholders=planned.placeholders,
+    )
+    try:
+        for index, node in enumerate(nodes):
+            node.agent.start(dataclasses.replace(assignment, node=index, **options))
+        _await(nodes, stop or Event())
+    except BaseException:
+        for node in nodes:
+            with contextlib.suppress(NodeLost):
+                node.agent.finish()
+        raise
+    return _collect(nodes)
+
+
+def failure_of(reports: Sequence[NodeReport]) -> Failure | None:
+    return first_cause(report.failure for report in reports if report.failure)
+
+
+def _await(nodes: Sequence[Node], stop: Event) -> None:
+    """Until every node has succeeded, or one has failed."""
+    running = list(nodes)
+    while running:
+        if stop.is_set():
+            raise Cancelled
+        node = running.pop(0)
+        succeeded = node.agent.wait(POLL_S)
+        if succeeded is None:
+            running.append(node)
+        elif not succeeded:
+            return
+
+
+def _collect(nodes: Sequence[Node]) -> list[NodeReport]:
+    """Every node is asked, so that a survivor's broken connection is not taken for the cause."""
+    reports, lost = [], None
+    for node in nodes:
+        try:
+            report = node.agent.finish()
+        except NodeLost as error:
+            lost = error
+            continue
+        assert report is not None
+        reports.append(report)
+        if gone := [gpu.uuid for gpu in report.telemetry if gpu.lost]:
+            lost = NodeLost(node.name, f"lost {gone[0]}")
+    if lost:
+        raise lost
+    return reports

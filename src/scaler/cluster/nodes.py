@@ -1,0 +1,57 @@
+"""The nodes of a sweep, whichever kind of cluster they come from."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from scaler.cluster.agent import Agent
+from scaler.hardware.inventory import Inventory
+from scaler.plan import Plan
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    address: str
+    agent: Agent  # or a stand-in with the same methods, which raise NodeLost
+    inventory: Inventory
+
+
+class NodeLost(Exception):
+    def __init__(self, name: str, reason: str = "stopped answering") -> None:
+        super().__init__(f"node {name} {reason}")
+        self.name = name
+
+
+class Cluster(Protocol):
+    nodes: Sequence[Node]
+
+    def replacements(self, lost: int) -> Sequence[Node]:
+        """Wait, up to the deadline, for nodes that this sweep has not had yet."""
+
+
+class OneMachine:
+    def __init__(self, agent: Agent) -> None:
+        inventory = agent.inventory()
+        self.nodes: Sequence[Node] = [Node(inventory.hostname, LOOPBACK, agent, inventory)]
+
+    def replacements(self, lost: int) -> Sequence[Node]:
+        return []
+
+
+@contextlib.contextmanager
+def open_cluster(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
+    """Reserve whole nodes, and give everything back on the way out."""
+    kind = plan.options.cluster.name
+    if kind == "none":
+        with contextlib.closing(Agent()) as agent:
+            yield OneMachine(agent)
+        return
+
+    from scaler.cluster import ray_session  # Ray is slow to import, and reads its settings then
+
+    with (ray_session.embedded if kind == "local" else ray_session.existing)(plan, say) as cluster:
+        yield cluster

@@ -1,0 +1,144 @@
+"""Starts a private Ray, or connects to one that exists."""
+
+import contextlib
+import logging
+import os
+import signal
+import site
+import socket
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import scaler
+from scaler.cluster.bundle import bundle
+from scaler.cluster.nodes import LOOPBACK, Cluster, OneMachine
+from scaler.errors import UsageError
+from scaler.hardware.inventory import read_inventory
+from scaler.plan import Plan
+
+CONNECT_S = 5
+# The path of a Unix socket has 107 bytes, of which Ray takes about 70.
+MAX_TEMP_PATH = 20
+QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+
+
+@contextlib.contextmanager
+def embedded(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
+    """A Ray that listens on loopback, connects to nothing else, and leaves nothing behind."""
+    original, inventory = dict(os.environ), read_inventory()
+    parent = None if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
+    with contextlib.ExitStack() as stack:
+        home = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
+        )
+        # Without this file in its home, a new head asks the cloud metadata addresses where it is.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        private = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, it means loopback only
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_memory_monitor_refresh_ms": "0",  # it would kill the agent for a rank's appetite
+        }
+        with _environment(private):
+            _init(
+                stack,
+                address="local",
+                num_cpus=len(inventory.cores),
+                num_gpus=len(inventory.gpus),
+                include_dashboard=False,
+                object_store_memory=200 << 20,
+                _node_ip_address=LOOPBACK,
+                _temp_dir=home,
+            )
+        from scaler.cluster.ray_nodes import Reservations
+
+        reservations = Reservations(plan, say, environment=original)
+        stack.callback(reservations.close)
+        yield OneMachine(reservations.reserve()[0].agent)
+
+
+@contextlib.contextmanager
+def existing(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
+    settings = plan.options.cluster
+    address = settings.address or os.environ.get("RAY_ADDRESS") or "auto"
+    code = bundle(Path.cwd(), settings.include)
+    _require_listener(address)
+    with contextlib.ExitStack() as stack:
+        # Ray's own patience with a dead head is a quarter of an hour.
+        hasty = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_py_gcs_connect_timeout_s": str(CONNECT_S)}
+        try:
+            with _environment(hasty):
+                _init(stack, address=address, runtime_env=_runtime_env())
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise _refusal(address, error) from None
+        from scaler.cluster.ray_nodes import Reservations
+
+        reservations = Reservations(plan, say, code=code)
+        stack.callback(reservations.close)
+        reservations.nodes = reservations.reserve()
+        yield reservations
+
+
+def _runtime_env() -> dict[str, Any]:
+    """The nodes run this copy of scaler, whichever they have installed."""
+    return {"py_modules": [str(Path(scaler.__file__).parent)]}
+
+
+def _init(stack: contextlib.ExitStack, **options: Any) -> None:
+    import ray
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    if ray.is_initialized():
+        raise UsageError("this process already uses Ray. Shut that down, or set cluster=none.")
+    stack.callback(ray.shutdown)
+    with warnings.catch_warnings(action="ignore"):
+        ray.init(**QUIET, **options)  # type: ignore[arg-type]
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own
+
+
+def _require_listener(address: str) -> None:
+    if address.startswith(("ray://", "http://", "https://")):
+        raise UsageError(
+            f"cluster.address={address} is not the head's HOST:PORT. Run scaler on a node of the "
+            "cluster, or send it there with `ray job submit`."
+        )
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), CONNECT_S).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise _refusal(address, error) from None
+
+
+def _refusal(address: str, error: Exception) -> UsageError:
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    if "Authentication" in type(error).__name__ or "token" in str(error).lower():
+        return UsageError(
+            f"the Ray cluster at {address} refused the token. Set RAY_AUTH_MODE=token, and put "
+            "the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+        )
+    return UsageError(
+        f"cannot reach a Ray cluster at {address} ({reason}). Start one and set cluster.address="
+        "HOST:PORT or RAY_ADDRESS, or use cluster=local."
+    )
+
+
+@contextlib.contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,142 @@
+"""Takes one sample and writes it down."""
+
+import dataclasses
+import errno
+import os
+import re
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from threading import Event, Lock
+from typing import Any
+
+from scaler.cluster.agent import NodeReport
+from scaler.cluster.judge import judge
+from scaler.cluster.launch import launch
+from scaler.cluster.nodes import Node
+from scaler.cluster.supervisor import Failure
+from scaler.cluster.survey import Entry
+from scaler.results.mirror import Mirror
+from scaler.results.record import Record, read_samples
+from scaler.results.sample import Placement, Purpose, Sample, Status
+
+NO_SPACE = os.strerror(errno.ENOSPC)
+
+
+class Sampler:
+    """Safe to call from a thread for each node."""
+
+    def __init__(self, record: Record, mirror: Mirror | None, command: str) -> None:
+        self.folder = record.folder
+        self.stop = Event()
+        self._record, self._mirror, self._command = record, mirror, command
+        self._lock = Lock()
+        self._described: set[str] = set()
+        self._earlier: dict[str, list[Sample]] = {}
+        for sample in read_samples(record.folder):
+            self._earlier.setdefault(sample.trial, []).append(sample)
+
+    def earlier(self, entry: Entry, purpose: Purpose = "measure") -> list[Sample]:
+        """Its samples from before this run."""
+        return [s for s in self._earlier.get(entry.identity, ()) if s.purpose == purpose]
+
+    def take(
+        self,
+        entry: Entry,
+        nodes: Sequence[Node],
+        purpose: Purpose = "measure",
+        round_: int = 0,
+    ) -> Sample:
+        trial, config = entry.planned.trial, entry.planned.config
+        started, clock = datetime.now(UTC), time.monotonic()
+        is_control = config.explain and not trial.strategy.keeps_replicas_equal
+        reports = launch(
+            entry,
+            nodes,
+            "profile" if purpose == "profile" else "measure",
+            self.stop,
+            count_flops=purpose == "measure" and round_ == 0,
+            time_allreduce=is_control and trial.gpus > 1,
+            limit_memory=purpose == "search",
+        )
+        verdict = judge(trial, reports)
+        failure = verdict if isinstance(verdict, Failure) else None
+        if failure and NO_SPACE in failure.message:  # the trial is not to blame
+            raise OSError(errno.ENOSPC, NO_SPACE, f"the temporary folder of {nodes[0].name}")
+
+        name = re.sub(r"[^\w.-]+", "_", f"{entry.planned.label[:80]}-{entry.identity[:6]}")
+        folder = f"logs/{name}/{purpose}-{round_ + 1}-{started:%Y%m%d-%H%M%S}"
+        sample = self._sample(
+            entry,
+            failure.status if failure else "ok",
+            purpose=purpose,
+            round=round_,
+            note=_note(entry, reports, failure),
+            started=started.isoformat(timespec="milliseconds"),
+            duration_s=round(time.monotonic() - clock, 3),
+            log=f"{folder}/rank{failure.rank if failure else 0}.log",
+            placement=_placement(entry, nodes, reports),
+            measurement=None if isinstance(verdict, Failure) else verdict,
+            telemetry=tuple(gpu for report in reports for gpu in report.telemetry),
+            details=self._details(nodes),
+        )
+        files = {f"{folder}/{n}": data for report in reports for n, data in report.files.items()}
+        self._save(sample, files)
+        return sample
+
+    def note(self, entry: Entry, status: Status, note: str) -> Sample:
+        """Record a row that has no run behind it, unless the record ends with the same one."""
+        sample = self._sample(entry, status, note=note, started=datetime.now(UTC).isoformat())
+        if [(s.status, s.note) for s in self.earlier(entry)[-1:]] != [(status, note)]:
+            self._save(sample, {})
+        return sample
+
+    def _sample(self, entry: Entry, status: Status, **fields: Any) -> Sample:
+        planned = entry.planned
+        return Sample(
+            entry.identity,
+            status,
+            planned.settings,
+            planned.hardware,
+            entry.software,
+            planned.unit,
+            command=self._command,
+            **fields,
+        )
+
+    def _details(self, nodes: Sequence[Node]) -> dict[str, Any]:
+        new = [node for node in nodes if node.name not in self._described]
+        self._described.update(node.name for node in new)
+        return {node.name: dataclasses.asdict(node.inventory) for node in new}
+
+    def _save(self, sample: Sample, files: dict[str, bytes]) -> None:
+        with self._lock:
+            self._record.append(sample)  # first: if the disk fills, lose the log and not this
+            for name, data in files.items():
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.folder / name).write_bytes(data)
+            if self._mirror:
+                self._mirror.push(files)
+
+
+def _note(entry: Entry, reports: Sequence[NodeReport], failure: Failure | None) -> str:
+    trial, notes = entry.planned.trial, []
+    if failure:
+        anonymous = trial.command or failure.status in ("skipped", "timeout")
+        notes.append(failure.message if anonymous else f"rank {failure.rank}: {failure.message}")
+    if strays := sum(report.strays for report in reports):
+        notes.append(f"it left {strays} process{'es' * (strays > 1)} running, which scaler killed")
+    devices = reports[0].devices.devices
+    if len(set(devices)) < len(devices):
+        notes.append(f"oversubscribed: {len(devices)} devices on {len(set(devices))} cores")
+    return "; ".join(notes)
+
+
+def _placement(entry: Entry, nodes: Sequence[Node], reports: Sequence[NodeReport]) -> Placement:
+    return Placement(
+        nodes=tuple(node.name for node in nodes),
+        devices=tuple(device for report in reports for device in report.devices.devices),
+        threads=reports[0].devices.threads,
+        worst_link="NET" if len(nodes) > 1 else reports[0].devices.worst_link,
+        start_method="spawn" if entry.runtime.spawn or entry.runtime.own_loop else "fork",
+    )

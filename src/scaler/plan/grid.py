@@ -1,0 +1,152 @@
+"""From the command line to the points of a grid."""
+
+import argparse
+import dataclasses
+import itertools
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from scaler.errors import UsageError
+from scaler.plan import checks
+from scaler.plan.library import GROUPS, Library
+from scaler.plan.overrides import MAX_TRIALS, Axes, parse_overrides
+from scaler.plan.schema import Config, SweepConfig, check_key, validate
+from scaler.worker.spec import Hardware
+
+BATCH_KEYS = ("batch_size", "global_batch_size")
+
+
+@dataclass(frozen=True)
+class Point:
+    """One value from each axis. The cpu profile goes between the two layers."""
+
+    library: Library
+    shipped: Mapping[str, Any]
+    own: Mapping[str, Any]  # from the user's sweep and the command line
+
+    def but(self, **changes: Any) -> "Point":
+        return dataclasses.replace(self, own=_overlay(self.own, changes))
+
+    def config(self, hardware: Hardware = "cuda") -> Config:
+        chosen = self.library.default_choices | {**self.shipped, **self.own}
+        tree = self.library.defaults | {g: self.library.option(g, chosen[g]) for g in GROUPS}
+        layers = _overlay(self.shipped, self._profile(hardware, tree["model"]))
+        for key, value in _overlay(layers, self.own).items():
+            if key not in GROUPS:
+                tree = _assign(tree, key.split("."), value)
+        return validate(_interpolate(tree))
+
+    def _profile(self, hardware: Hardware, model: Mapping[str, Any]) -> dict[str, Any]:
+        profile = dict(self.library.option("hardware", hardware).get("profile", {}))
+        small = self.own.get("model.cpu_batch_size", model.get("cpu_batch_size"))
+        if hardware == "cpu" and small and "model.batch_size" not in self.own:
+            profile["batch_size"] = small
+        return profile
+
+
+@dataclass(frozen=True)
+class Plan:
+    points: Sequence[Point]
+    configs: Sequence[Config]  # of the points, before any hardware profile
+    axes: Sequence[str]  # the keys that have more than one value
+    arguments: Sequence[str]
+
+    @property
+    def options(self) -> SweepConfig:
+        return self.configs[0]
+
+    def command(self, *extra: str) -> str:
+        """The shell command that runs this sweep, less any password in a URL."""
+        return re.sub(r"://[^/@\s]+@", "://", shlex.join(["scaler", *self.arguments, *extra]))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See scaler --help.")
+
+
+def plan_sweep(arguments: Sequence[str]) -> Plan:
+    """Check names, types and ranges for the whole grid. Nothing here depends on the hardware."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--config-dir", "-cd")
+    flags = parser.parse_intermixed_args(arguments)
+
+    library = Library(flags.config_dir)
+    typed = parse_overrides(flags.overrides, library.loader)
+    sweep, *others = typed.pop("sweep", [None])
+    if others:
+        raise UsageError("+sweep takes one name. Run the sweeps one after another, with one out=.")
+    shipped, own = library.sweep(sweep) if sweep is not None else ({}, {})
+    for layer in (own, typed):
+        _check_axes(layer, library)
+    own = _overlay(own, typed)
+    axes = _overlay(shipped, own)
+
+    if (size := math.prod(map(len, axes.values()))) > MAX_TRIALS:
+        widest = max(axes, key=lambda key: len(axes[key]))
+        raise UsageError(
+            f"the grid has {size:,} trials or more, and the limit is {MAX_TRIALS:,}. "
+            f"Shorten its axes, starting with {widest}."
+        )
+    points = []
+    for values in itertools.product(*axes.values()):
+        layers: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
+        for key, value in zip(axes, values, strict=True):
+            layers[key in own][key] = value
+        points.append(Point(library, *layers))
+    configs = [point.config() for point in points]
+    checks.check_grid(configs, own)
+    return Plan(points, configs, [key for key in axes if axes[key][1:]], tuple(arguments))
+
+
+def _check_axes(axes: Axes, library: Library) -> None:
+    for key, values in axes.items():
+        if key.split(".")[0] == "hydra":
+            raise UsageError(f"scaler does not use {key}. Results go to out=FOLDER.")
+        check_key(key)
+        if values[1:] and key.split(".")[0] in (*SweepConfig.model_fields, "samples"):
+            raise UsageError(f"{key} holds for the whole sweep. Give it one value.")
+        if key in GROUPS:
+            for name in values:
+                library.option(key, name)
+    if all(_sets(axes, key) for key in BATCH_KEYS):
+        raise UsageError("batch_size is per device and global_batch_size is the total. Set one.")
+
+
+def _sets(layer: Mapping[str, Any], key: str) -> bool:
+    return layer.get(key) not in (None, [None])
+
+
+def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """`upper` wins, and either batch key in it clears the other."""
+    cleared = BATCH_KEYS if any(_sets(upper, key) for key in BATCH_KEYS) else ()
+    return {key: value for key, value in lower.items() if key not in cleared} | dict(upper)
+
+
+def _assign(tree: Any, path: Sequence[str], value: Any) -> Any:
+    """A copy of `tree` with `value` at `path`. Mappings merge."""
+    if not path:
+        return tree | value if isinstance(tree, dict) and isinstance(value, dict) else value
+    tree = tree if isinstance(tree, dict) else {}
+    return tree | {path[0]: _assign(tree.get(path[0]), path[1:], value)}
+
+
+def _interpolate(tree: dict[str, Any]) -> Any:
+    if "${" not in repr(tree):
+        return tree
+    try:
+        return OmegaConf.to_container(OmegaConf.create(tree), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UsageError(
+            f"cannot resolve {error.full_key}: {str(error).splitlines()[0]}. "
+            r"Write \${ for a literal ${."
+        ) from None

@@ -1,0 +1,83 @@
+"""Hydra's override grammar, read into axes."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import QuotedString
+from hydra.errors import HydraException
+
+from scaler.errors import UsageError
+
+MAX_TRIALS = 100_000
+
+Axes = dict[str, list[Any]]  # by dotted key; a plain setting is an axis of one value
+
+# Hydra's grammar rejects ~/r, é and most regular expressions, and reads 2024.10 as a number.
+LITERAL_KEYS = ("out", "mirror", "data.path", "command.pattern", "cluster.address")
+QUOTES = ("'", '"')
+
+
+def parse_overrides(overrides: Iterable[str], loader: ConfigLoader) -> Axes:
+    parser = OverridesParser.create(loader)
+    axes: Axes = {}
+    for override in overrides:
+        key, equals, text = override.lstrip("+").partition("=")
+        if not equals or not key or key.startswith("~"):
+            raise UsageError(f"{override!r} is not KEY=VALUE. See scaler --help.")
+        if not text:
+            raise UsageError(f"{key}= has no value. Give it one, or leave it out.")
+        if is_literal(key, text):
+            axes[key] = [text.replace("${", r"\${")]
+        elif key == "framework.python" and not text.startswith(QUOTES):
+            axes[key] = [None if path == "null" else path for path in text.split(",")]
+        else:
+            axes[key] = _values(parser, key, text)
+    return axes
+
+
+def is_literal(key: str, text: str) -> bool:
+    if key == "command.argv":
+        return not text.startswith(("[", *QUOTES))
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in QUOTES
+    return key in LITERAL_KEYS and not quoted and text != "null"
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _values(parser: OverridesParser, key: str, text: str) -> list[Any]:
+    try:
+        override = parser.parse_override(f"{key}={text}")
+        if override.is_interval_sweep():
+            raise UsageError(f"{key}={text} has no end of values. List them, or use range().")
+        values = override.sweep_iterator() if override.is_sweep_override() else [override.value()]
+        listed = [_plain(value) for value in itertools.islice(values, MAX_TRIALS + 1)]
+    except (HydraException, ValueError) as error:
+        reason = str(error).splitlines()[0]
+        raise UsageError(
+            f"cannot read {key}={text}: {reason}. Separate values with commas and no spaces, and "
+            "quote text that has other punctuation."
+        ) from None
+    if not listed:
+        raise UsageError(f"{key}={text} matches no value, so there would be nothing to run.")
+    return list({repr(value): value for value in listed}.values())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, QuotedString):
+        return value.text
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,159 @@
+"""A sweep from end to end: plan, reserve, check, measure, publish."""
+
+import contextlib
+import errno
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from scaler.cluster.batch_search import BatchSearch
+from scaler.cluster.checks import check_all
+from scaler.cluster.dispatch import Dispatcher
+from scaler.cluster.nodes import Cluster, Node, NodeLost, open_cluster
+from scaler.cluster.pools import Pool, form_pools
+from scaler.cluster.sampler import Sampler
+from scaler.cluster.schedule import Schedule, Tally
+from scaler.cluster.survey import Entry
+from scaler.errors import SweepStopped
+from scaler.hardware.findings import Finding
+from scaler.hardware.inventory import read_inventory
+from scaler.plan import Plan, plan_sweep
+from scaler.plan.preview import preview
+from scaler.plan.resolve import Resolver
+from scaler.progress import Reporter
+from scaler.results.mirror import Mirror
+from scaler.results.record import RECORD, Record
+from scaler.results.sample import Sample
+
+FAILURES = ("failed", "timeout", "diverged")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path | None  # None for a dry run
+    exit_status: int
+
+
+def run_sweep(arguments: Sequence[str]) -> Outcome:
+    plan = plan_sweep(arguments)
+    if plan.options.dry_run:
+        print(preview(plan))
+        return Outcome(None, 0)
+    sweep = Sweep(plan)
+    return Outcome(sweep.folder, sweep.run())
+
+
+class Sweep:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        if plan.options.cluster.name != "ray":
+            # The workers' hardware is this machine's, so its errors need not wait for Ray.
+            _ = Resolver(plan, read_inventory()).trials
+        self.folder = Path(plan.options.out).expanduser() if plan.options.out else _new_folder()
+        self.command = plan.command(*([] if plan.options.out else [f"out={self.folder}"]))
+        self.reporter = Reporter(self.folder)
+        self._failed = False
+
+    @property
+    def has_results(self) -> bool:
+        record = self.folder / RECORD
+        return record.is_file() and record.stat().st_size > 0
+
+    def run(self) -> int:
+        """Take the missing samples, and return the exit status. Publishes however it ends."""
+        with contextlib.ExitStack() as stack:
+            record = stack.enter_context(Record(self.folder))
+            mirror = None
+            if url := self.plan.options.mirror:
+                mirror = stack.enter_context(contextlib.closing(Mirror(url, record)))
+            sampler = Sampler(record, mirror, self.command)
+            stack.callback(self._publish)
+            try:
+                with self.reporter.live(), open_cluster(self.plan, self.reporter.say) as cluster:
+                    self.measure(cluster, sampler)
+            except (SweepStopped, NodeLost) as stopped:
+                return self._stop(str(stopped))
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                return self._stop(f"the disk is full ({error.filename or self.folder}).")
+        return int(self._failed)
+
+    def measure(self, cluster: Cluster, sampler: Sampler) -> None:
+        pools = form_pools(self.plan, cluster.nodes, self.reporter.say)
+        schedules = {pool: self._schedule(pool, sampler) for pool in pools}
+        self.reporter.follow(schedules.values(), sum(len(pool.nodes) for pool in pools))
+        Dispatcher(self.plan, cluster, schedules, sampler, self._on_sample, self.reporter.say).run()
+        for schedule in schedules.values():  # a trial that diverged before still has
+            self._failed |= any(f.status in FAILURES for t in schedule.tallies for f in t.failures)
+
+    def _schedule(self, pool: Pool, sampler: Sampler) -> Schedule:
+        def tally(entry: Entry) -> Tally:
+            return Tally.resume(entry, sampler.earlier(entry), sampler.earlier(entry, "profile"))
+
+        entries = pool.entries()
+        if self.plan.options.preflight:
+            self._preflight(pool, [entry for entry in entries if tally(entry).missing])
+        entries = BatchSearch(pool, sampler, self._on_sample).resolve(entries)
+        if self.plan.options.explain:
+            runnable = [entry.planned for entry in entries if not entry.skip]
+            entries += [pool.surveyor.entry(c) for p in runnable for c in pool.resolver.controls(p)]
+        tallies = []
+        for entry in {entry.identity: entry for entry in reversed(entries)}.values():
+            if entry.skip:
+                sampler.note(entry, "skipped", entry.skip)
+            else:
+                tallies.append(tally(entry))
+        return Schedule(tallies[::-1])
+
+    def _preflight(self, pool: Pool, entries: Sequence[Entry]) -> None:
+        """Leave out a node whose GPUs cannot exchange gradients, before it wastes an hour."""
+        on_gpus = [entry for entry in entries if entry.planned.trial.hardware == "cuda"]
+
+        def first_error(nodes: Sequence[Node]) -> Finding | None:
+            return next((f for f in check_all(pool, on_gpus, nodes) if f.level == "error"), None)
+
+        with ThreadPoolExecutor(len(pool.nodes)) as threads:
+            singly = [[node] for node in pool.nodes]
+            errors = list((threads.map if singly[1:] else map)(first_error, singly))
+        for node, error in zip(list(pool.nodes), errors, strict=True):
+            if error:
+                self.reporter.say(
+                    f"Node {node.name}: {error.subject}: {error.message}. {error.fix}"
+                )
+                pool.nodes.remove(node)
+        if not pool.nodes:
+            raise SweepStopped("no node passed its checks; preflight=false measures all the same.")
+
+    def _on_sample(self, entry: Entry, sample: Sample) -> None:
+        self.reporter.sample(entry, sample)
+        if sample.status in FAILURES:
+            self._failed = True
+            if self.plan.options.fail_fast:
+                raise SweepStopped("fail_fast=true, and a sample failed.")
+
+    def _stop(self, reason: str) -> int:
+        self.reporter.say(f"Stopped: {reason} To resume:\n  {self.command}")
+        return 1
+
+    def _publish(self) -> None:
+        if not self.has_results:
+            return
+        from scaler.report.folder import publish  # pandas and the plots are slow to import
+
+        try:
+            publish(self.folder)
+        except OSError as error:
+            self._failed = True
+            self.reporter.say(
+                f"The samples are saved, but not the tables ({error.strerror}). "
+                f"`scaler report` prints them."
+            )
+
+
+def _new_folder() -> Path:
+    stamp = f"{datetime.now():%Y-%m-%d-%H%M%S}"
+    folders = (Path("runs", stamp + f"-{n}" * (n > 1)) for n in range(1, 1000))
+    return next(folder for folder in folders if not folder.exists())

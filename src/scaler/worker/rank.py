@@ -1,0 +1,98 @@
+"""A new process carrying out one order, and the events that it sends to the node agent."""
+
+import dataclasses
+import errno
+import faulthandler
+import json
+import os
+import resource
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TextIO
+
+from scaler.worker.spec import Unsupported, locate
+
+_events: TextIO | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """Call `function(*arguments)`, or become the program `argv`."""
+
+    folder: str
+    function: str = ""
+    arguments: tuple[Any, ...] = ()
+    argv: tuple[str, ...] = ()
+    framework: str | None = None  # the module that can tell its own out-of-memory errors
+    environment: Mapping[str, str] = field(default_factory=dict)
+    cores: tuple[int, ...] = ()
+    memory_limit_bytes: int | None = None
+    spawn: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+
+def announce(phase: str) -> None:
+    _send(phase=phase)
+
+
+def carry_out(order: Order, events: int) -> NoReturn:
+    global _events
+    _events = os.fdopen(events, "w")
+    try:
+        os.chdir(order.folder)
+        if order.memory_limit_bytes:
+            resource.setrlimit(resource.RLIMIT_DATA, (order.memory_limit_bytes,) * 2)
+        if order.argv:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
+            _become_program(order.argv)
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1)  # the agent asks where a hung rank is
+        tempfile.tempdir = None  # look at TMPDIR again
+        sys.path.insert(0, order.folder)
+        _send(result=locate(order.function)(*order.arguments))
+    except BaseException as error:
+        failed_at = time.time()
+        try:
+            traceback.print_exc()
+        finally:  # the log may be on a full disk
+            _send(status=_status(error, order), error=_summary(error), time=failed_at)
+    # Wait to be killed. An exit would break the peers' connections, and their errors would then
+    # compete with the real one.
+    while True:
+        signal.pause()
+
+
+def _become_program(argv: tuple[str, ...]) -> NoReturn:
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        raise OSError(f"cannot run {argv[0]}: {error.strerror}") from None
+
+
+def _send(**event: Any) -> None:
+    assert _events is not None
+    print(json.dumps(event, default=dataclasses.asdict), file=_events, flush=True)
+
+
+def _status(error: BaseException, order: Order) -> str:
+    if isinstance(error, Unsupported):
+        return "skipped"
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return "oom"
+    framework = sys.modules.get(order.framework or "")
+    return "oom" if framework and framework.is_out_of_memory(error) else "failed"
+
+
+def _summary(error: BaseException) -> str:
+    text = str(error).strip()
+    if "Traceback (most recent call last)" in text:  # passed on from a data loader's process
+        return text.splitlines()[-1]
+    text = " ".join(text.split())[:600]
+    return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}".strip(": ")

@@ -1,0 +1,83 @@
+"""What the node agent can ask of a new process. Arguments and results travel as JSON."""
+
+import contextlib
+import importlib
+import importlib.metadata
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from scaler.serial import revive
+from scaler.worker.images import list_images
+from scaler.worker.rank import announce
+from scaler.worker.spec import Hardware, Job, locate
+from scaler.worker.timing import Warmup, Window, time_window, warm_up
+from scaler.worker.workload import Facts, Framework, Probe, Verification
+
+# A trace of a whole window would be gigabytes, and says no more than a few steps do.
+PROFILED_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Installation:
+    python: str
+    packages: Mapping[str, str]  # every distribution's version, by normalised name
+    probe: Probe
+
+
+@dataclass(frozen=True)
+class RankReport:
+    warmup: Warmup
+    window: Window
+    facts: Facts
+
+
+def entry_module(framework: str) -> str:
+    return f"scaler.worker.{framework}.entry"
+
+
+def _framework(name: str) -> Framework:
+    return cast(Framework, importlib.import_module(entry_module(name)))
+
+
+def probe(framework: str | None, hardware: Hardware) -> Installation:
+    packages = {
+        str(package.name).lower().replace("_", "-"): package.version
+        for package in reversed(list(importlib.metadata.distributions()))
+    }
+    found = _framework(framework).probe(hardware) if framework else Probe()
+    return Installation(platform.python_version(), packages, found)
+
+
+def find(path: str) -> None:
+    """Fails unless "module:function" can be imported and called."""
+    if not callable(locate(path)):
+        raise TypeError(f"{path} is not a function")
+
+
+def measure(data: Mapping[str, Any], traced: bool = False) -> RankReport:
+    job = revive(Job, data)
+    workload = _framework(job.trial.framework).build(job)
+    announce("warm-up")
+    warmup = warm_up(workload, job.trial)
+    calls = min(warmup.calls, PROFILED_CALLS) if traced else warmup.calls
+    with workload.tracing(Path(job.artifacts)) if traced else contextlib.nullcontext():
+        window = time_window(workload, job.trial, calls, announce)
+    return RankReport(warmup, window, workload.facts())
+
+
+def profile(data: Mapping[str, Any]) -> RankReport:
+    return measure(data, traced=True)
+
+
+def verify(data: Mapping[str, Any]) -> Verification:
+    job = revive(Job, data)
+    return _framework(job.trial.framework).verify(job)
+
+
+def count_images(root: str) -> Sequence[int]:
+    """How many images and classes `data.path` has."""
+    images = list_images(root)
+    return len(images), images[-1][1] + 1

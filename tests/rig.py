@@ -1,0 +1,95 @@
+"""Real sweeps and real ranks for tests, without starting a fork server for each."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from scaler.cluster.agent import Agent
+from scaler.cluster.assignment import Runtime
+from scaler.cluster.launch import failure_of, launch
+from scaler.cluster.nodes import OneMachine
+from scaler.cluster.pools import form_pools
+from scaler.cluster.sampler import Sampler
+from scaler.plan import plan_sweep
+from scaler.results.record import Record, read_samples
+from scaler.serial import revive
+from scaler.sweep import Sweep
+from scaler.worker.workload import Verification
+
+TESTS = Path(__file__).parent
+
+
+def scaler_command(*arguments):
+    return [sys.executable, "-m", "scaler", *map(str, arguments)]
+
+
+def scaler_environment(extra=None):
+    """The test-side models can be imported from any folder."""
+    return os.environ | {"PYTHONPATH": str(TESTS)} | dict(extra or {})
+
+
+def run_scaler(*arguments, cwd, env=None):
+    return subprocess.run(
+        scaler_command(*arguments),
+        cwd=cwd,
+        env=scaler_environment(env),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+class RankFailed(Exception):
+    def __init__(self, failure, logs=""):
+        super().__init__(f"{failure.status}: {failure.message}\n{logs}")
+        self.status = failure.status
+
+
+class Rig:
+    """Ranks run in `tests/`, so a factory is named from there, as in "specimens:sleeper"."""
+
+    DEFAULTS = ("cluster=none", "hardware=cpu", "oversubscribe=true", "samples=1", "timeout_s=240")
+
+    def __init__(self, folders):
+        self._folders = folders
+        with contextlib.chdir(TESTS):
+            self.cluster = OneMachine(Agent())
+        self.agent = self.cluster.nodes[0].agent
+        self.folder = None  # of the last sweep
+
+    def samples(self, *overrides, out=None):
+        """Run a sweep, and return everything in its record."""
+        self.folder = out or self._folders.mktemp("out")
+        with contextlib.chdir(TESTS), Record(self.folder) as record:
+            sweep = Sweep(plan_sweep([*self.DEFAULTS, *overrides, f"out={self.folder}"]))
+            sweep.measure(self.cluster, Sampler(record, None, sweep.command))
+        return list(read_samples(self.folder))
+
+    def sample(self, *overrides):
+        (sample,) = self.samples(*overrides)
+        return sample
+
+    def verify(self, *overrides):
+        """Each process's `Verification` of one trial, after `steps` steps (4 unless given)."""
+        with contextlib.chdir(TESTS):
+            plan = plan_sweep([*self.DEFAULTS, "steps=4", *overrides])
+            (pool,) = form_pools(plan, self.cluster.nodes, print)
+            (entry,) = pool.entries()
+        assert not entry.skip, entry.skip
+        reports = launch(entry, pool.nodes, "verify")
+        if failure := failure_of(reports):
+            raise RankFailed(failure, reports[0].files[f"rank{failure.rank}.log"].decode())
+        return [revive(Verification, result) for result in reports[0].results]
+
+    def call(self, framework, function, *arguments, environment=None):
+        """Run "module:function" in a new process that has imported `framework`."""
+        runtime = Runtime(framework, environments=(environment,) if environment else ())
+        answer = self.agent.call(runtime, function, arguments, 240)
+        if answer.failure:
+            raise RankFailed(answer.failure, answer.log)
+        return answer.value
+
+    def close(self):
+        self.agent.close()
