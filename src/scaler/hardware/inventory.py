@@ -12,7 +12,6 @@ from scaler.hardware import host, nvml, topology, visibility
 from scaler.hardware.nvml import Device, GpuLost, query
 
 _MASK_WORDS = 64  # of 64 bits each: room for 4,096 cores
-_OR_CPU = "To run without GPUs, pass hardware=cpu."
 _FIXES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "Install the NVIDIA driver, or start the container with `--gpus all`."
@@ -159,7 +158,7 @@ def _nvml_problem(error: pynvml.NVMLError) -> str | None:
     if error.value in absent and not host.has_nvidia_devices():
         return None  # a CPU machine, perhaps started from an image made for GPUs
     fix = _FIXES.get(error.value, "Make `nvidia-smi` work; restarting the container often does.")
-    return f"NVML cannot use this machine's NVIDIA GPUs ({str(error).rstrip('.')}). {fix} {_OR_CPU}"
+    return f"NVML cannot use this machine's NVIDIA GPUs ({str(error).rstrip('.')}). {fix}"
 
 
 def _device_problem(
@@ -168,14 +167,14 @@ def _device_problem(
     if not devices and host.has_nvidia_devices():
         return (
             "This machine has NVIDIA GPUs, but this process may open none of them. "
-            f"Ask the scheduler or the container runtime for GPUs. {_OR_CPU}"
+            "Ask the scheduler or the container runtime for GPUs."
         )
     if lost := sorted({device.index for device in allowed if device.uuid is None}):
         return _lost(f"GPU {', '.join(map(str, lost))}")
     if allowed and not visibility.usable(allowed):
         return (
             "MIG mode is on and there is no instance to run on. Create one with "
-            f"`nvidia-smi mig -cgi PROFILE -C`, or turn MIG off with `nvidia-smi -mig 0`. {_OR_CPU}"
+            "`nvidia-smi mig -cgi PROFILE -C`, or turn MIG off with `nvidia-smi -mig 0`."
         )
     # CUDA puts the fastest model first, by a rule that it does not publish.
     if (

@@ -42,7 +42,8 @@ class Tenants:
     def count(self, listing: Listing) -> Mapping[str, int | None]:
         """The foreign processes on each GPU, or None where that cannot be known."""
         if listing != self._listing:  # rarely, which spares a walk through all of /proc
-            self._own |= _with_descendants(self._own_pids())
+            with contextlib.suppress(psutil.Error):  # the ranks' parent may just have died
+                self._own |= _with_descendants(self._own_pids())
             self._listing = listing
             self._counts = {uuid: self._count(uuid) for uuid in listing}
         return self._counts
