@@ -75,7 +75,7 @@ def trial(
         changes = {
             "round": number,
             "placement": Placement(nodes, tuple(f"GPU-{i}" for i in range(gpus)), 8, link),
-            "measurement": Measurement(throughput, **fields | (measured or {})),
+            "measurement": Measurement(float(throughput), **fields | (measured or {})),
         }
         samples.append(dataclasses.replace(base, **changes | (sample or {})))
     return samples
@@ -123,3 +123,9 @@ def sweep(**settings) -> list[Sample]:
     samples += unmeasured("skipped", "the node has 8 GPUs", gpus=16, **settings)
     crash = "RuntimeError: rank 1 fell over"
     return samples + unmeasured("failed", crash, strategy="replicated_gpu", gpus=2, **settings)
+
+
+def one(rows, **wanted):
+    """The only row of a summary with these values."""
+    (row,) = (row for row in rows if all(row.get(key) == wanted[key] for key in wanted))
+    return row

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from scaler.report import sentences
 from scaler.report.sections import Report, Section
-from scaler.report.tables import Table, exchange_table, split_table, throughput_table
+from scaler.report.tables import Cell, Column, Table, exchange_table, split_table, throughput_table
 from scaler.report.wording import listed, spelled
 from scaler.results.result import DEVICE
 
@@ -45,12 +45,19 @@ def _section(section: Section) -> Iterator[str]:
 
 def pipe_table(table: Table) -> str:
     columns = []
-    for column in table.columns:
+    for column in _with_intervals(table.columns):
         texts = [escaped(text) for text in (column.heading, *(c.text for c in column.cells))]
         width = max(3, *map(len, texts)) if column is not table.columns[-1] else 3
         heading, *cells = (t.rjust(width) if column.numeric else t.ljust(width) for t in texts)
         columns.append([heading, "-" * (width - 1) + (":" if column.numeric else "-"), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
+
+
+def _with_intervals(columns: Sequence[Column]) -> Iterator[Column]:
+    for column in columns:
+        yield column
+        if any(cell.hint for cell in column.cells):
+            yield Column("95% CI", [Cell(cell.hint) for cell in column.cells])
 
 
 def bullets(items: Sequence[str]) -> str:

@@ -5,10 +5,10 @@ import functools
 import io
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import matplotlib.style
 import numpy as np
@@ -23,10 +23,9 @@ from scaler.report.wording import devices, variant
 from scaler.stats.diagnosis import PARTS
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
-from scaler.stats.scaling import curve_of
 
 T = TypeVar("T")
-Legend = list[tuple[Artist | Any, str]]
+Legend = list[tuple[Artist, str]]
 
 # Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -67,37 +66,37 @@ class Chart:
 
 def charts(section: Section) -> Iterator[Chart]:
     """The section's charts, not yet drawn."""
-    curves: dict[Hashable, list[Row]] = {}
-    for row in section.measured:
-        curves.setdefault(curve_of(row.result), []).append(row)
-    lines = [curve for curve in curves.values() if len(curve) > 1]
-    points = [curve[0] for curve in curves.values() if len(curve) == 1]
+
+    def chart(kind: str, caption: str, draw: Callable[[Section, T], Figure], data: T) -> Chart:
+        return Chart(kind, caption, functools.partial(draw, section, data))
+
+    for curves in _panels(section):
+        yield chart("throughput", "Throughput, with 95% intervals", _throughput, curves)
+        yield chart("efficiency", "Efficiency, with 95% intervals", _efficiency, curves)
+    for rows in _batches([curve[0] for curve in section.curves if len(curve) == 1], MAX_BARS):
+        yield chart("bars", "Throughput, with 95% intervals", _bars, rows)
+    for rows in _batches([row for row in section.rows if row.diagnosis], MAX_BARS):
+        yield chart("split", "Where a step's time goes", _split, rows)
     timed = [row for row in section.measured if any(r.step_ms for r in row.result.readings)]
-    clocks = " and ".join(sorted({row.result.observed.clock or "host" for row in timed}))
-    plan: list[tuple[str, str, Callable[..., Figure], Sequence[Any], int]] = [
-        ("throughput", "Throughput, with 95% intervals", _throughput, lines, len(COLOURS)),
-        ("efficiency", "Efficiency, with 95% intervals", _efficiency, lines, len(COLOURS)),
-        ("bars", "Throughput, with 95% intervals", _bars, points, MAX_BARS),
-        (
-            "split",
-            "Where a step's time goes",
-            _split,
-            [r for r in section.rows if r.diagnosis],
-            MAX_BARS,
-        ),
-        (
-            "steps",
-            f"Step times by the {clocks} clock: quartiles, 1st and 99th percentiles",
-            _steps,
-            timed,
-            MAX_BARS,
-        ),
-    ]
-    for kind, caption, draw, items, most in plan:
-        for start in range(0, len(items), most):
-            yield Chart(
-                kind, caption, functools.partial(draw, section, items[start : start + most])
-            )
+    for rows in _batches(timed, MAX_BARS):
+        clocks = " and ".join(sorted({row.result.observed.clock or "host" for row in rows}))
+        caption = f"Step times by the {clocks} clock: quartiles, and the 1st to 99th percentile"
+        yield chart("steps", caption, _steps, rows)
+
+
+def _panels(section: Section) -> Iterator[Sequence[list[Row]]]:
+    """The curves of each line chart. Where one chart cannot hold all, rivals stay together."""
+    curves = [curve for curve in section.curves if len(curve) > 1]
+    apart = section.outer if len(curves) > len(COLOURS) else ()
+    panels: dict[str, list[list[Row]]] = {}
+    for curve in curves:
+        panels.setdefault(variant(curve[0].result, apart), []).append(curve)
+    for panel in panels.values():
+        yield from _batches(panel, len(COLOURS))
+
+
+def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def save_plots(report: Report, folder: Path) -> list[Path]:
@@ -199,7 +198,8 @@ def _split(section: Section, rows: Sequence[Row]) -> Figure:
             range(len(found)), values, 0.7, starts, color=colour, hatch=hatch, edgecolor="white"
         )
         right, left = right + values.clip(min=0), left + values.clip(max=0)
-        legend.append((bars[0], part))
+        if values.any():
+            legend.append((bars[0], part))
     axes.set_xlim(1.05 * left.min(), 1.05 * right.max())
     return _finish_rows(section, axes, rows, "ms per step", legend)
 

@@ -8,6 +8,7 @@ from scaler.report.wording import counted, printable, spelled, variant
 from scaler.results.result import DEVICE, ENVIRONMENT, Result
 from scaler.serial import Scalar
 from scaler.stats.rows import Options, Row, analyse
+from scaler.stats.scaling import curve_of
 
 _STRATEGY_ORDER = ("ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce", "nccl")
 _LEADING = ("framework", "model", "hardware", "batch_size", "global_batch_size", "precision")
@@ -30,6 +31,7 @@ class Section:
     title: str
     rows: tuple[Row, ...]
     varying: tuple[str, ...]  # the settings that tell rows apart, besides the device count
+    outer: tuple[str, ...]  # those of them that rivals have in common
     shared: Mapping[str, Scalar]  # every setting that all rows have in common
     options: Options
 
@@ -41,7 +43,15 @@ class Section:
     def measured(self) -> list[Row]:
         return [row for row in self.rows if row.result.summary]
 
-    @property
+    @cached_property
+    def curves(self) -> list[list[Row]]:
+        """The measured rows of each trial, by device count."""
+        curves: dict[Hashable, list[Row]] = {}
+        for row in self.measured:
+            curves.setdefault(curve_of(row.result), []).append(row)
+        return list(curves.values())
+
+    @cached_property
     def noun(self) -> str:
         kinds = {row.result.on_cpu for row in self.rows}
         return "device" if len(kinds) > 1 else "CPU device" if True in kinds else "GPU"
@@ -94,7 +104,7 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
     if "global_batch_size" in shared or "global_batch_size" in varying:
         outer = [key for key in outer if key != "batch_size"]
     rows.sort(key=lambda row: _position(row.result, outer, varying))
-    return Section(title, tuple(rows), varying, shared, options)
+    return Section(title, tuple(rows), varying, tuple(outer), shared, options)
 
 
 def headline(shared: Mapping[str, Scalar]) -> dict[str, Scalar]:

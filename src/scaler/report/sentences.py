@@ -1,13 +1,12 @@
 """What a section says in words: recommendations, how to read it, what is missing, and advice."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from scaler.report.sections import Section
 from scaler.report.tables import FLAGS, flags_of
-from scaler.report.wording import counted, devices, listed, percent, printable, variant
+from scaler.report.wording import counted, decimals, devices, listed, percent, printable, variant
 from scaler.stats.advice import advise
 from scaler.stats.rows import Row
-from scaler.stats.scaling import curve_of
 
 EMPTY = "No samples yet."
 SPLIT_CAPTION = "Where a step's time goes, in ms, with 95% margins"
@@ -69,21 +68,17 @@ def _verb(subjects: Sequence[str], verb: str) -> str:
 
 
 def _efficient_counts(section: Section) -> Iterator[str]:
-    curves: dict[Hashable, list[Row]] = {}
-    for row in section.measured:
-        if not row.result.is_control:
-            curves.setdefault(curve_of(row.result), []).append(row)
-    for curve in curves.values():
-        enough = [r for r in curve if r.scaling and r.scaling.efficient_gpus == r.result.gpus]
-        if len(curve) > 1:
-            row = enough[0]
-            sentence = (
-                f"{section.label(row) or 'It'} keeps {section.options.efficiency_floor:.0%}"
-                f" efficiency up to {devices(row.result)}"
-            )
-            if row.cost_per_million:
-                sentence += f", where a million {section.unit} cost {row.cost_per_million:,.3g}"
-            yield f"{sentence}."
+    for curve in section.curves:
+        if len(curve) == 1 or curve[0].result.is_control:
+            continue
+        row = next(r for r in curve if r.scaling and r.scaling.efficient_gpus == r.result.gpus)
+        sentence = (
+            f"{section.label(row) or 'It'} keeps {section.options.efficiency_floor:.0%}"
+            f" efficiency up to {devices(row.result)}"
+        )
+        if cost := row.cost_per_million:
+            sentence += f", where a million {section.unit} cost {cost:,.{decimals(cost)}f}"
+        yield f"{sentence}."
 
 
 def legend(section: Section) -> list[str]:
@@ -130,10 +125,9 @@ def _baselines(section: Section) -> list[str]:
 
 
 def _other_axis(section: Section) -> str | None:
-    axes = [key for key in section.varying if key not in (*section.options.by, "strategy")]
-    if not axes or "global_batch_size" in section.shared:
+    if not section.outer or any(row.result.is_control for row in section.rows):
         return None
-    return f"To rank these rows, add --by {printable(axes[0])} to `scaler report`."
+    return f"To rank these rows, add --by {printable(section.outer[0])} to `scaler report`."
 
 
 def unmeasured(section: Section) -> list[str]:

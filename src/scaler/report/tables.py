@@ -1,8 +1,8 @@
 """A section's tables as text cells, which each format then only has to escape and lay out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from scaler.report import wording
 from scaler.report.sections import Section
@@ -31,15 +31,15 @@ FLAGS = {
 class Cell(NamedTuple):
     text: str = ""
     number: float | None = None  # what it sorts by
-    hint: str = ""  # its 95% interval, for formats that can show one on demand
+    hint: str = ""  # its 95% interval, for the formats that have room
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     heading: str
     cells: Sequence[Cell]
     numeric: bool = True
-    is_setting: bool = False
+    role: Literal["setting", "main", "extra"] = "main"  # where width is short, `main` stays put
 
 
 @dataclass(frozen=True)
@@ -58,35 +58,36 @@ def flags_of(row: Row) -> list[str]:
 
 def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> Table:
     """`brief` suits a fixed width: flags in place of notes, and only the main figures."""
-    unit = section.unit
-    figures: list[tuple[str, Callable[[Row], Cell]]] = [
-        (f"{unit}/sec", lambda row: throughput_cell(row.result)),
-        ("n" if brief else "samples", _samples),
-        *([] if brief else [("95% interval", _interval)]),
-        ("speed-up", lambda row: _ratio(row.scaling and row.scaling.speedup, ".2f", "×")),
-        ("efficiency", lambda row: _ratio(row.scaling and row.scaling.efficiency, ".1%")),
-        (
-            "cost/million" if brief else f"cost per million {unit}",
-            lambda row: _number(row.cost_per_million),
+
+    def figures(heading: str, cell: Callable[[Row], Cell]) -> Column:
+        return Column(heading, [cell(row) for row in rows])
+
+    unit, seen = section.unit, [row.result.observed for row in rows]
+    columns = [
+        figures(f"{unit}/sec", _throughput),
+        figures("n", _samples),
+        figures(
+            "speed-up", lambda r: _ratio(r.scaling.speedup, ".2f", "×") if r.scaling else Cell()
         ),
-        (
-            f"{unit}/J" if brief else f"{unit} per joule",
-            lambda row: _number(row.result.observed.images_per_joule),
+        figures(
+            "efficiency", lambda r: _ratio(r.scaling.efficiency, ".1%") if r.scaling else Cell()
         ),
-        *(
-            []
-            if brief
-            else [("GFLOP/s per device", lambda row: _number(flops_per_device(row.result), 1e-9))]
-        ),
+        text_column("verdict", [_verdict(row) for row in rows]),
     ]
-    words: list[tuple[str, Callable[[Row], str | None]]] = [
-        ("link" if brief else "worst link", lambda row: row.result.observed.worst_link),
-        *([] if brief else [("transport", lambda row: row.result.observed.transport)]),
-        ("verdict", _verdict),
-        ("flags", _flags) if brief else ("note", lambda row: "; ".join(row.notes)),
+    extras = [
+        figures("cost/million", lambda row: _number(row.cost_per_million)),
+        Column(f"{unit}/J", [_number(each.images_per_joule) for each in seen]),
+        text_column("worst link", [each.worst_link for each in seen]),
     ]
-    columns = [Column(heading, [cell(row) for row in rows]) for heading, cell in figures]
-    columns += [text_column(heading, [text(row) for row in rows]) for heading, text in words]
+    if brief:
+        extras.append(text_column("flags", [_flags(row) for row in rows]))
+    else:
+        extras += [
+            text_column("transport", [each.transport for each in seen]),
+            figures("GFLOP/s per device", lambda row: _number(flops_per_device(row.result), 1e-9)),
+            text_column("note", ["; ".join(row.notes) for row in rows]),
+        ]
+    columns += [replace(column, role="extra") for column in extras]
     return _table(section, rows, columns, [bool(r.verdict and r.verdict.recommended) for r in rows])
 
 
@@ -141,7 +142,7 @@ def setting_columns(results: Sequence[Result], keys: Sequence[str]) -> Iterator[
         cells = [
             Cell(wording.spelled(v), v if isinstance(v, int | float) else None) for v in values
         ]
-        yield Column(wording.printable(key), cells, numeric=False, is_setting=True)
+        yield Column(wording.printable(key), cells, numeric=False, role="setting")
 
 
 def _count(row: Row, spans: bool) -> str:
@@ -171,16 +172,15 @@ def _samples(row: Row) -> Cell:
     return Cell(str(count), count) if count else Cell()
 
 
-def _interval(row: Row) -> Cell:
+def _throughput(row: Row) -> Cell:
+    cell = throughput_cell(row.result)
     if row.throughput is None:
-        return Cell()
+        return cell
     form = f",.{wording.decimals(row.throughput.value)}f"
-    return Cell(wording.limits(row.throughput, form), row.throughput.low)
+    return cell._replace(hint=wording.limits(row.throughput, form))
 
 
-def _ratio(ratio: Interval | None, form: str, suffix: str = "") -> Cell:
-    if ratio is None:
-        return Cell()
+def _ratio(ratio: Interval, form: str, suffix: str = "") -> Cell:
     return Cell(f"{ratio.value:{form}}{suffix}", ratio.value, wording.limits(ratio, form))
 
 

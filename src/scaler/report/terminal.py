@@ -2,10 +2,10 @@
 
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
@@ -19,7 +19,6 @@ from scaler.stats.rows import Options
 
 WIDTH = 100
 GAP = "  "
-MIN_LAST_WIDTH = 12  # the last column wraps, down to this
 
 Line = tuple[str, str]  # text and style. It is never read as markup.
 
@@ -82,49 +81,70 @@ def paragraph(heading: str, items: Sequence[str]) -> Iterator[Line]:
 
 def wrapped(items: Iterable[str], style: str = "", indent: str = "") -> Iterator[Line]:
     for item in filter(None, items):
-        for number, line in enumerate(_wrap(item, WIDTH - len(indent), GAP)):
-            yield (indent + GAP * bool(number) + line), style
-
-
-def _wrap(text: str, width: int, hanging: str = "") -> list[str]:
-    if cell_len(text) <= width:
-        return [text]
-    width = (width - len(hanging)) * len(text) // cell_len(text)  # wide scripts take two cells
-    return textwrap.wrap(text, width, break_on_hyphens=False)
+        for line in textwrap.wrap(
+            item,
+            WIDTH,
+            initial_indent=indent,
+            subsequent_indent=indent + GAP,
+            break_on_hyphens=False,
+        ):
+            # textwrap counts characters, and wide scripts take two cells each.
+            yield from ((piece, style) for piece in chop_cells(line, WIDTH))
 
 
 def laid_out(table: Table, highlight: str = "green") -> Iterator[Line]:
     """Aligned columns. Rich's own tables take a millisecond a row, which large records feel."""
-    columns, lifted = list(table.columns), list[Column]()
-    widths = {id(c): max(map(cell_len, (c.heading, *(x.text for x in c.cells)))) for c in columns}
+    widths = {
+        column: max(map(cell_len, (column.heading, *(cell.text for cell in column.cells))))
+        for column in table.columns
+    }
+    above, columns, below = _arranged(widths)
 
-    def room() -> int:
-        return WIDTH - sum(widths[id(column)] + len(GAP) for column in columns[:-1])
-
-    # Settings that do not fit become a line above the rows that they describe.
-    last = columns[-1]
-    least = widths[id(last)] if last.numeric else min(widths[id(last)], MIN_LAST_WIDTH)
-    while room() < least and (settings := [c for c in columns if c.is_setting]):
-        lifted.append(max(settings, key=lambda c: (c.heading != "strategy", widths[id(c)])))
-        columns = [column for column in columns if column is not lifted[-1]]
-    widths[id(last)] = min(widths[id(last)], max(room(), least))
-
-    def line(texts: Sequence[str], style: str) -> Iterator[Line]:
-        first, *rest = _wrap(texts[-1], widths[id(last)])
+    def aligned(texts: Sequence[str]) -> str:
         cells = []
-        for column, text in zip(columns, (*texts[:-1], first), strict=True):
-            padding = " " * (widths[id(column)] - cell_len(text))
+        for column, text in zip(columns, texts, strict=False):
+            padding = " " * (widths[column] - cell_len(text))
             cells.append(padding + text if column.numeric else text + padding)
-        yield GAP.join(cells).rstrip(), style
-        yield from ((" " * (WIDTH - room()) + more, style) for more in rest)
+        return GAP.join(cells).rstrip()
 
-    yield from line([column.heading for column in columns], "bold")
-    rule = "─" * (WIDTH - room() + widths[id(last)]), "dim"
+    rule = "─" * min(WIDTH, _span(widths[column] for column in columns)), "dim"
+    yield aligned([column.heading for column in columns]), "bold"
     yield rule
-    above = ""
+    previous = ""
     for index, highlighted in enumerate(table.highlighted):
-        label = " ".join(f"{c.heading}={c.cells[index].text}" for c in lifted)
-        if label != above:
-            yield from wrapped([above := label], "cyan")
-        yield from line([c.cells[index].text for c in columns], highlight * highlighted)
+        label = " ".join(f"{c.heading}={text}" for c in above if (text := c.cells[index].text))
+        if label != previous:
+            yield from wrapped([(previous := label) or "the rest"], "cyan")
+        texts, rest = [column.cells[index].text for column in columns], below
+        if cell_len(line := aligned(texts)) > WIDTH:
+            line, rest = aligned(texts[:-1]), [columns[-1], *below]
+        yield line, highlight * highlighted
+        remarks = (f"{c.heading}: {text}" for c in rest if (text := c.cells[index].text))
+        yield from wrapped(["; ".join(remarks)], "dim", indent=GAP * 3)
     yield rule
+
+
+def _arranged(widths: Mapping[Column, int]) -> tuple[list[Column], list[Column], list[Column]]:
+    """The columns that go above their rows, in them and below them, so that rows fit."""
+    above, columns, below = list[Column](), list(widths), list[Column]()
+    settings = sorted(
+        (column for column in columns if column.role == "setting"),
+        key=lambda column: (column.heading != "strategy", widths[column]),
+    )
+    while settings and _span(widths[c] for c in columns if c.role != "extra") > WIDTH:
+        above.append(settings.pop())
+        columns.remove(above[-1])
+
+    def least(column: Column) -> int:
+        """Text in the last column can move below the few rows where it is too long."""
+        return (
+            len(column.heading) if column is columns[-1] and not column.numeric else widths[column]
+        )
+
+    while len(columns) > 1 and _span(map(least, columns)) > WIDTH:
+        below.insert(0, columns.pop())
+    return above, columns, below
+
+
+def _span(widths: Iterable[int]) -> int:
+    return sum(width + len(GAP) for width in widths) - len(GAP)

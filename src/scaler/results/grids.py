@@ -13,6 +13,7 @@ HEADER_WITHIN = 100  # lines; in Markdown a table may be anywhere
 
 _PIPE = re.compile(r"(?<!\\)\|")
 _RULE = re.compile(r"[-─=+:|\s]*")
+_TOTAL = re.compile(r"(?:grand |sub)?(?:total|sum|average):?", re.IGNORECASE)
 _EMPHASIS = re.compile(r"(\*\*|__|\*|`)(.+)\1")
 _SETTING_SPAN = re.compile(r"(`+) ?([\w.]+)=(.*?) ?\1(?!`)")
 _THROUGHPUT_HINT = re.compile(r"mean|throughput|avg|average|speed|rate|/ ?s|sec", re.IGNORECASE)
@@ -50,10 +51,12 @@ def find_grids(text: str, name: str) -> list[Grid]:
 
 
 def _score(line: str, delimiter: str) -> int:
-    try:
-        return _header_score(_SPLITTERS[delimiter](line)) if len(line) < 20_000 else 0
-    except csv.Error:
+    if len(line) > 20_000:
         return 0
+    cells = _SPLITTERS[delimiter](line)
+    score = _header_score(cells)
+    # A sentence such as "average speed of the model" has two known words too.
+    return 0 if delimiter == " " and score < 0.75 * len(cells) else score
 
 
 def _header_score(cells: Sequence[str]) -> int:
@@ -99,9 +102,11 @@ def _records(lines: list[str], start: int, delimiter: str, name: str) -> Iterato
 
 
 def _is_remark(cells: Sequence[str], grid: Grid) -> bool:
-    """A blank line, a rule, a comment or a footnote, as opposed to a row with cells missing."""
+    """A blank line, rule, comment, footnote or total, as opposed to a row with cells missing."""
     filled = [cell for cell in cells if cell]
     if _RULE.fullmatch("".join(filled)) or filled[0].startswith(("#", "//")):
+        return True
+    if _TOTAL.fullmatch(filled[0]):
         return True
     figures = sum(word[0].isdigit() for word in " ".join(filled).split())
     return figures < 2 and (len(filled) == 1 or len(cells) < len(grid.headings) / 2)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
@@ -62,7 +63,8 @@ def count(text: str, mark: DecimalMark | None) -> int:
 
 
 def _meanings(text: str) -> dict[DecimalMark, float]:
-    digits = _GROUPING.sub("", _UNIT.sub("", text.lower())).lstrip("+~≈ ")
+    text = unicodedata.normalize("NFKC", text).lower()
+    digits = _GROUPING.sub("", _UNIT.sub("", text)).lstrip("+~≈ ")
     meanings: dict[DecimalMark, float] = {}
     if _FORMS["point"].fullmatch(digits):
         meanings["point"] = float(digits.replace(",", ""))

@@ -113,14 +113,21 @@ def _without_implied_global_batch(results: list[Result]) -> list[Result]:
 
 
 def _refuse_twins(results: Sequence[Result], rows: Sequence["_Row"]) -> None:
-    seen: dict[Hashable, int] = {}
+    seen: dict[Hashable, tuple[int | None, int]] = {}
     for result, row in zip(results, rows, strict=True):
-        first = seen.setdefault((result.identity(), result.observed.nodes), row.line)
-        if first != row.line:
-            raise UsageError(
-                f"{row.name}, lines {first} and {row.line}, have the same settings. Add a column "
-                "that tells them apart, or a `run` column if they are single runs of one trial."
-            )
+        # 1 × 8 and 2 × 4 are two trials. But `nodes` 1 and 2 beside `gpus` 8 may mean 8 and 16.
+        is_vague = "nodes" in row.cells and not row.cells.keys() & {"per_node", "series"}
+        key = (result.identity(), is_vague or result.observed.nodes)
+        nodes, line = seen.setdefault(key, (result.observed.nodes, row.line))
+        if line == row.line:
+            continue
+        problem = (
+            "the same settings. Add a column that tells them apart, or a `run` column if they are "
+            "single runs of one trial"
+            if nodes == result.observed.nodes
+            else "one device count on different numbers of nodes. Give a gpus_per_node column"
+        )
+        raise UsageError(f"{row.name}, lines {line} and {row.line}, have {problem}.")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from scaler.results.result import DEVICE, Observed, known
@@ -64,10 +65,9 @@ _ALIASES = {
     DEVICE: "device gpu_name gpu_type gpu_model",
     "speedup": "speed_up",
     "efficiency": "scaling_efficiency",
-    "ci_low": "95_interval",
-    "cost_per_million": "cost_per_million_images cost_per_million_examples",
+    "ci_low": "95_ci ci",
     "flops_per_device": "gflop_per_s_per_device",
-    "images_per_joule": "examples_per_joule",
+    "images_per_joule": "images_per_j examples_per_j",
 }
 _KEYS = {
     **{key: key for key in (*COLUMNS, *SETTINGS, *_ALIASES)},
@@ -117,7 +117,7 @@ def settings_from(texts: Mapping[str, str]) -> dict[str, Scalar]:
 def _setting(key: str, text: str) -> Scalar:
     """A cell is a number only if that loses nothing, as it would for `2.10` or `007`."""
     if key in _WORDS:
-        word = re.sub(r"[ -]", "_", text.lower())
+        word = re.sub(r"[ -]", "_", unicodedata.normalize("NFKC", text).lower().rstrip("."))
         return "synthetic" if key == "data" and word == "synth" else word
     if key == "model" or key.startswith("software."):
         return text

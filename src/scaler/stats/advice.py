@@ -48,7 +48,7 @@ def _communication(row: Row) -> _Finding:
     evidence = _cost(row, "communication")
     overrides = []
     if found.gradient_bytes:
-        evidence += f" for {found.gradient_bytes / 1e6:,.3g} MB of gradients"
+        evidence += f" for {_size(found.gradient_bytes)} of gradients"
     if found.allreduce_ms and found.bandwidth:
         evidence += (
             f"; a bare all-reduce of them takes {_ms(found.allreduce_ms)}"
@@ -117,7 +117,7 @@ def _hot_spot(row: Row) -> _Finding:
     if share * result.gpus < HOT_SPOT or not _exchange_hurts(row):
         return None
     evidence = (
-        f"one tensor is {share:.0%} of the variables ({seen.largest_tensor_bytes / 1e6:,.3g} MB),"
+        f"one tensor is {share:.0%} of the variables ({_size(seen.largest_tensor_bytes)}),"
         " so its owner is a hot spot"
     )
     return evidence, [_rival(result)]
@@ -221,6 +221,10 @@ def _cost(row: Row, part: str) -> str:
 
 def _ms(value: float) -> str:
     return f"{value:,.0f} ms" if value >= 100 else f"{value:.3g} ms"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.0f} MB" if count >= 10**7 else f"{count / 1e3:,.0f} kB"
 
 
 def _speed(result: Result) -> str:
