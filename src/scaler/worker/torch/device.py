@@ -52,6 +52,7 @@ class Device:
     backend = "gloo"  # for torch.distributed
     transport = "gloo"  # what that backend does with this device's tensors
     fuses_optimizers = True
+    implementation: str | None = None  # a strategy that stands in for the trial's
 
     def __init__(self, job: Job) -> None:
         self.job = job

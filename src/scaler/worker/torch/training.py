@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from scaler.worker.spec import Job, locate
@@ -41,9 +40,8 @@ class Training:
         torch.manual_seed(self.trial.seed + job.rank)  # dropout and augmentation differ by rank
         self._lstm_kernel = inspection.choose_lstm_kernel(self.objective.model, self.trial, device)
         self._data = (ImageFolder if self.trial.data == "imagefolder" else Synthetic)(job, device)
-        self.strategy: Strategy = locate(self.trial.strategy.implementation)(
-            self.objective, job, device
-        )
+        implementation = device.implementation or self.trial.strategy.implementation
+        self.strategy: Strategy = locate(implementation)(self.objective, job, device)
         self._train = device.accelerate(self._updates)
         self._compilations = 0
         self._in_window = False
@@ -127,7 +125,7 @@ class Training:
             self.synchronize()
             self.maximum(0)
             start = perf_counter()
-            dist.all_reduce(buffer)
+            self.strategy.all_reduce(buffer)
             self.synchronize()
             times.append(self.maximum(perf_counter() - start) * 1000)
             if (buffer != size + size // 2).any():

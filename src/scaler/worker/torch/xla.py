@@ -16,7 +16,7 @@ from scaler.worker.torch.strategies.base import Strategy
 try:
     import torch_xla
     import torch_xla.core.xla_model as xm
-    from torch_xla import runtime
+    from torch_xla import amp, runtime
     from torch_xla.debug import metrics
 except ModuleNotFoundError as error:
     raise Unsupported(f"this Python lacks {error.name}; run: scaler env create torch-xla") from None
@@ -59,10 +59,13 @@ class XlaDevice(Device):
         xm.wait_device_ops()
 
     def autocast(self) -> AbstractContextManager[Any]:
-        if dtype := HALF_TYPES.get(self.job.trial.precision):
-            # XLA's tensors on a GPU follow CUDA's rules for what to cast.
-            return torch.autocast("cuda" if self._on_gpu else "xla", dtype)
-        return nullcontext()
+        dtype = HALF_TYPES.get(self.job.trial.precision)
+        if dtype is None:
+            return nullcontext()
+        # torch_xla's own knows CUDA's rules for what to cast, and does nothing on the CPU.
+        return (
+            amp.autocast(self.place, dtype=dtype) if self._on_gpu else torch.autocast("xla", dtype)
+        )
 
     def accelerate(self, train: Train) -> Train:
         checked = False
@@ -114,7 +117,7 @@ class Alone(Strategy):
     def _updated(self) -> list[Tensor]:
         states = self.optimizers[0].state.values()
         kept = (tensor for state in states for tensor in state.values())
-        return [tensor for tensor in (*self.parameters, *kept) if tensor.is_xla]
+        return [tensor for tensor in (*self.parameters, *kept) if tensor.device.type == "xla"]
 
 
 class InlineStream:
