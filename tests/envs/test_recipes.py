@@ -55,6 +55,12 @@ def test_a_step_that_hangs_is_given_up(tmp_path):
         steps.run("the self-test", ["sleep", "60"], timeout_s=0.1)
 
 
+def test_a_failed_step_shows_the_compilers_error_and_not_what_follows_it(tmp_path):
+    steps = Steps("tiny", tmp_path / "log", tmp_path, lock=0)
+    with pytest.raises(BuildFailed, match="no such header"):
+        steps.run("compiling", ["sh", "-c", "echo a.cc:1:2: error: no such header; seq 99; false"])
+
+
 def test_the_home_is_in_the_users_cache(monkeypatch, tmp_path):
     monkeypatch.delenv("SCALER_HOME", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HEARTBEAT_S = 30
-TAIL_LINES = 15
+EXCERPT_LINES = 15
 MAKE_PERCENT = re.compile(r"\[ *(\d+%)\]")
+COMPILER_ERROR = re.compile(r"CMake Error|:\d+: (fatal )?error:")
 
 
 class BuildFailed(Exception):
@@ -63,8 +64,7 @@ class Steps:
             process.wait()
         lines = self._output(offset).splitlines()
         if problem:
-            tail = "".join(f"  {line}\n" for line in lines[-TAIL_LINES:])
-            raise BuildFailed(f"{title} {problem}:\n{tail}The whole log is {self.log}.")
+            raise BuildFailed(f"{title} {problem}:\n{_excerpt(lines)}The whole log is {self.log}.")
         return lines
 
     def _wait(self, process: subprocess.Popen[bytes], offset: int, timeout_s: float) -> str | None:
@@ -83,3 +83,10 @@ class Steps:
 
     def _output(self, offset: int) -> str:
         return self.log.read_bytes()[offset:].decode(errors="replace")
+
+
+def _excerpt(lines: list[str]) -> str:
+    """The end, or a compiler's first error: pip's own traceback would push that out of sight."""
+    errors = (index for index, line in enumerate(lines) if COMPILER_ERROR.search(line))
+    start = next(errors, -EXCERPT_LINES)
+    return "".join(f"  {line}\n" for line in lines[start:][:EXCERPT_LINES])

@@ -1,0 +1,33 @@
+"""Runs inside the horovod environment."""
+
+import multiprocessing
+import socket
+
+import horovod.torch as hvd
+import torch
+
+from scaler.worker.rendezvous import join_horovod
+from scaler.worker.spec import Job, Model, Strategy, Trial
+
+
+def _report(job):
+    join_horovod(job)
+    hvd.init()
+    total = hvd.allreduce(torch.tensor(job.rank), op=hvd.Sum)
+    report = [hvd.rank(), hvd.cross_rank(), hvd.local_rank(), int(total)]
+    hvd.shutdown()
+    return report
+
+
+def on_two_nodes():
+    """Each rank's rank, node and local rank as Horovod sees them, and the sum of the ranks."""
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    trial = Trial("torch", Model("", "", (), 0), Strategy("", "", "", ""), "cpu", 4, 1)
+    jobs = [
+        Job(trial, ("127.0.0.1",) * 2, (port, port), "lo", node, local_rank, 1, "", "")
+        for node in range(2)
+        for local_rank in range(2)
+    ]
+    with multiprocessing.get_context("fork").Pool(len(jobs)) as pool:
+        return pool.map(_report, jobs, chunksize=1)
