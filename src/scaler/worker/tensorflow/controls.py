@@ -1,7 +1,7 @@
 """Parts of a step timed on their own, after the window, to help explain it."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
@@ -16,13 +16,19 @@ ALLREDUCE_REPEATS = 5
 TOWER_S = 0.1
 
 
-def time_towers(towers: Sequence[Tower], *, together: bool) -> tuple[float, ...]:
+def time_towers(towers: Sequence[Tower], *, eager: bool) -> tuple[float, ...]:
     """Each device's forward and backward pass in ms, with its weights and batch already there."""
     computations = [tower.bind() for tower in towers]
+    if not eager:
+        computations = [
+            tf.function(compute, autograph=False).get_concrete_function()
+            for compute in computations
+        ]
 
     def once(index: int) -> float:
         start = perf_counter()
-        computations[index]()
+        with tf.device(towers[index].device):
+            computations[index]()
         towers[index].loss.numpy()  # a copy to the host waits for all that the device has queued
         return perf_counter() - start
 
@@ -32,7 +38,8 @@ def time_towers(towers: Sequence[Tower], *, together: bool) -> tuple[float, ...]
             times.append(once(index))
         return statistics.median(times) * 1000
 
-    with ThreadPoolExecutor(len(towers) if together else 1) as pool:
+    # All at once, unless they take turns in a step too.
+    with ThreadPoolExecutor(1 if eager else len(towers)) as pool:
         list(pool.map(once, range(len(towers))))  # compiles
         return tuple(pool.map(repeatedly, range(len(towers))))
 

@@ -27,6 +27,8 @@ class Devices:
 
 def open_devices(job: Job, *, process_per_device: bool) -> Devices:
     """Configure the runtime, which can be done only before the process's first operation."""
+    cache = f'--tf_xla_persistent_cache_directory="{job.cache}"'
+    os.environ["TF_XLA_FLAGS"] = f"{cache} {os.environ.get('TF_XLA_FLAGS', '')}"
     count = 1 if process_per_device else job.devices_per_node
     local_ranks = range(job.local_rank, job.local_rank + count)
     if job.trial.hardware == "cuda":
@@ -66,6 +68,7 @@ def _open_gpus(job: Job, local_ranks: range) -> tuple[list[str], list[str]]:
     # compute. `tf.config` has no switch for it.
     options = tf.compat.v1.GPUOptions(force_gpu_compatible=True)
     context.context()._config = tf.compat.v1.ConfigProto(gpu_options=options)
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", job.interface)
 
     visible = tf.config.list_physical_devices("GPU")
     if len(visible) < job.devices_per_node:

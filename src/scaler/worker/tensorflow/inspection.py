@@ -1,10 +1,10 @@
 """What a model's forward pass does, learnt by watching the operations of one batch."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
@@ -14,28 +14,35 @@ from scaler.worker.tensorflow.devices import Tensor
 from scaler.worker.tensorflow.objective import Objective
 
 
-@dataclass(frozen=True)
-class Survey:
-    flops: float  # per example, in matrix products and convolutions
-    lstm_kernel: str | None
+def forward_flops(objective: Objective, trial: Trial, device: str) -> float:
+    """Per example, in matrix products and convolutions, as PyTorch's FlopCounterMode counts."""
+    # cuDNN hides its products, and Keras's loop runs one step too many to learn the shapes.
+    looped = [layer for layer in objective.layers(keras.layers.RNN) if not layer.unroll]
+    for layer in looped:
+        layer.unroll = True
+    operations = _forward(objective, trial, device)
+    for layer in looped:
+        layer.unroll = False
+    return 2 * sum(multiplications for _, multiplications in operations) / trial.batch_size
 
 
-def survey(objective: Objective, trial: Trial, device: str) -> Survey:
-    """Eagerly, so that every turn of a loop is seen and every shape is known."""
-    multiplications, fused_lstms = 0, 0
+def lstm_kernel(objective: Objective, trial: Trial, device: str) -> str | None:
+    """Keras falls back from cuDNN in silence, so only a run can tell."""
+    if not (lstms := objective.layers(keras.layers.LSTM)):
+        return None
+    fused = sum(kind == "CudnnRNNV3" for kind, _ in _forward(objective, trial, device))
+    kernels = {"cudnn": fused > 0, "generic": fused < len(lstms)}
+    return "+".join(name for name, ran in kernels.items() if ran)
 
-    def watch(
-        kind: str,
-        inputs: Sequence[Tensor],
-        attrs: Any,
-        outputs: Sequence[Tensor],
-        *_: Any,
-        **__: Any,
-    ) -> None:
-        nonlocal multiplications, fused_lstms
+
+def _forward(objective: Objective, trial: Trial, device: str) -> list[tuple[str, int]]:
+    """Each operation's kind and multiplications. Run eagerly, every turn of a loop is seen."""
+    operations = []
+
+    def watch(kind: Any, inputs: Any, attrs: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        kind = tf.compat.as_str(kind)  # bytes, on some of TensorFlow's paths
         named = dict(zip(attrs[::2], attrs[1::2], strict=True)) if attrs else {}
-        multiplications += _multiplications(kind, inputs, named, outputs)
-        fused_lstms += kind == "CudnnRNNV3"
+        operations.append((kind, _multiplications(kind, inputs, named, outputs)))
 
     state = objective.state_on(device, rank=0)
     with tf.device(device):
@@ -46,32 +53,26 @@ def survey(objective: Objective, trial: Trial, device: str) -> Survey:
             objective(weights, state, *batch)
         finally:
             op_callbacks.remove_op_callback(watch)
-
-    kernels = {"cudnn": fused_lstms > 0, "generic": fused_lstms < len(objective.lstms)}
-    kernel = "+".join(name for name, ran in kernels.items() if ran)
-    return Survey(2 * multiplications / trial.batch_size, kernel if objective.lstms else None)
+    return operations
 
 
 def _multiplications(
     kind: str, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor]
 ) -> int:
-    def size(tensor: Tensor, axes: slice = slice(None)) -> int:  # noqa: B008
-        return int(math.prod(tensor.shape[axes]))
-
     match kind:
         case "MatMul" | "BatchMatMulV2" | "BatchMatMulV3":
             transposed = attrs.get("transpose_a") or attrs.get("adj_x")
-            return size(outputs[0]) * int(inputs[0].shape[-2 if transposed else -1])
+            return _size(outputs[0].shape) * int(inputs[0].shape[-2 if transposed else -1])
         case "Conv2D" | "Conv3D":
-            return size(outputs[0]) * size(inputs[1], slice(-1))
+            return _size(outputs[0].shape) * _size(inputs[1].shape[:-1])
         case "DepthwiseConv2dNative":
-            return size(outputs[0]) * size(inputs[1], slice(2))
+            return _size(outputs[0].shape) * _size(inputs[1].shape[:2])
         case "Conv2DBackpropInput" | "Conv3DBackpropInputV2":  # a transposed convolution
-            return size(inputs[2]) * size(inputs[1], slice(-1))
+            return _size(inputs[2].shape) * _size(inputs[1].shape[:-1])
         case "Einsum" if len(inputs) == 2:
-            return size(outputs[0]) * _contracted(tf.compat.as_str(attrs["equation"]), inputs[0])
-        case "CudnnRNNV3":  # four gates, each reading the input and the previous output
-            return size(outputs[0]) * 4 * int(inputs[0].shape[-1] + outputs[0].shape[-1])
+            return _size(outputs[0].shape) * _contracted(
+                tf.compat.as_str(attrs["equation"]), inputs[0]
+            )
     return 0
 
 
@@ -81,4 +82,8 @@ def _contracted(equation: str, first: Tensor) -> int:
     leading, _, trailing = operands.split(",")[0].partition("...")
     sizes = dict(zip(leading, first.shape, strict=False))
     sizes |= dict(zip(trailing[::-1], first.shape[::-1], strict=False))
-    return int(math.prod(size for label, size in sizes.items() if label not in result))
+    return _size(size for label, size in sizes.items() if label not in result)
+
+
+def _size(sides: Iterable[int]) -> int:
+    return math.prod(sides)

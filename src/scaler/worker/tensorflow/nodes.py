@@ -1,6 +1,7 @@
 """Joins the processes of a trial that spans nodes, so that collectives can reach them all."""
 
 import contextlib
+import fcntl
 import socket
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from scaler.worker.spec import Job
+
+SIOCGIFADDR = 0x8915
 
 
 def join_nodes(job: Job) -> str:
@@ -30,8 +33,16 @@ def join_nodes(job: Job) -> str:
         )
     )
     runtime.ensure_initialized()
-    _confine(job.ports[job.node], job.interface)
+    if _address_of(job.interface) == job.hosts[job.node]:
+        _confine(job.ports[job.node], job.interface)
     return tasks[job.node]
+
+
+def _address_of(interface: str) -> str | None:
+    with contextlib.suppress(OSError), socket.socket() as any_socket:
+        reply = fcntl.ioctl(any_socket, SIOCGIFADDR, interface.encode().ljust(40, b"\0"))
+        return socket.inet_ntoa(reply[20:24])
+    return None
 
 
 def _confine(port: int, interface: str) -> None:

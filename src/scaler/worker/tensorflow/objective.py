@@ -28,12 +28,13 @@ class Objective:
         self.trainable = self.model.trainable_variables
         self._untrained = self.model.non_trainable_variables
         self._loss = LOSSES.get(self.spec.loss) or locate(self.spec.loss)
-
-        layers = self.model._flatten_layers()  # `layers` does not look inside custom layers
-        self.lstms = [layer for layer in layers if isinstance(layer, keras.layers.LSTM)]
         if not self.spec.cudnn:
-            for layer in self.lstms:
+            for layer in self.layers(keras.layers.LSTM):
                 layer.use_cudnn = False
+
+    def layers(self, kind: type) -> list[Any]:
+        """At any depth: the model's own `layers` does not look inside custom layers."""
+        return [layer for layer in self.model._flatten_layers() if isinstance(layer, kind)]
 
     def state_on(self, device: str, rank: int) -> list[Variable]:
         """A device's own batch-norm statistics, frozen weights and dropout seeds."""

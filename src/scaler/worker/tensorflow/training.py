@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import re
 import statistics
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,10 +14,9 @@ from typing import Any
 import tensorflow as tf
 
 from scaler.worker.spec import Job, Unsupported, locate
-from scaler.worker.tensorflow import controls
+from scaler.worker.tensorflow import controls, inspection
 from scaler.worker.tensorflow.buckets import WIRE_TYPES
 from scaler.worker.tensorflow.devices import Tensor, open_devices
-from scaler.worker.tensorflow.inspection import Survey, survey
 from scaler.worker.tensorflow.objective import Objective
 from scaler.worker.tensorflow.replica import Replica
 from scaler.worker.tensorflow.strategies.base import Strategy, unexchanged
@@ -51,7 +51,7 @@ class Training:
                 itertools.count(job.rank), devices.compute, itertools.cycle(self.replicas)
             )
         ]
-        self._lstm_kernel = self._survey.lstm_kernel if self.objective.lstms else None
+        self._lstm_kernel = inspection.lstm_kernel(self.objective, trial, devices.compute[0])
         if trial.compile == "xla" and "cudnn" in (self._lstm_kernel or ""):
             raise Unsupported("XLA cannot compile cuDNN's LSTM; set model.cudnn=false")
 
@@ -94,8 +94,11 @@ class Training:
 
     def call(self) -> None:
         self._calls += 1
-        with tf.device(self.devices.compute[0]):
-            self.compiled()
+        try:
+            with tf.device(self.devices.compute[0]):
+                self.compiled()
+        except tf.errors.OpError as error:
+            raise type(error)(None, None, _cause(error)) from error
 
     def synchronize(self) -> None:
         tf.test.experimental.sync_devices()
@@ -131,18 +134,20 @@ class Training:
         job, trial, towers = self.job, self.trial, self.towers
         sizes = [math.prod(shape) for shape in self.strategy.shapes]
         wire_type = WIRE_TYPES[trial.compression]
-        checksums = {replica: replica.checksum() for replica in self.replicas}
         # The controls below disturb these two.
-        loss, peak_memory_bytes = self.loss(), self._peak_memory_bytes()
+        peak_memory_bytes, loss = self._peak_memory_bytes(), self.loss()
+        checksums = {replica: replica.checksum() for replica in self.replicas}
 
-        allreduce_ms, device_ms = None, tuple[float, ...]()
+        flops = allreduce_ms = None
+        device_ms: tuple[float, ...] = ()
+        if job.count_flops and job.rank == 0:
+            flops = inspection.forward_flops(self.objective, trial, self.devices.compute[0])
         if job.time_allreduce and trial.gpus > 1:
             allreduce_ms = controls.time_allreduce(
                 self.strategy.peers, self.devices.compute, trial.gpus, sum(sizes), wire_type
             )
         if len(towers) > 1:
-            # Eager towers take turns in a step too.
-            times = controls.time_towers(towers, together=trial.compile != "eager")
+            times = controls.time_towers(towers, eager=trial.compile == "eager")
             device_ms = tuple(ms / trial.accumulate for ms in times)
         return Facts(
             loss=loss,
@@ -156,7 +161,7 @@ class Training:
             lstm_kernel=self._lstm_kernel,
             peak_memory_bytes=peak_memory_bytes,
             device_ms=device_ms,
-            forward_flops=self._survey.flops if job.count_flops and job.rank == 0 else None,
+            forward_flops=flops,
             allreduce_ms=allreduce_ms,
         )
 
@@ -166,12 +171,14 @@ class Training:
         self._skipped_before = max(replica.skipped_updates() for replica in self.replicas)
         return self._skipped_before - before
 
-    @functools.cached_property
-    def _survey(self) -> Survey:
-        return survey(self.objective, self.trial, self.devices.compute[0])
-
     def _peak_memory_bytes(self) -> int | None:
         if self.trial.hardware == "cpu":
             return None
         usage = map(tf.config.experimental.get_memory_info, self.devices.compute)
         return max(int(info["peak"]) for info in usage)
+
+
+def _cause(error: tf.errors.OpError) -> str:
+    """The message without the stack traces that TensorFlow puts in front of it."""
+    preamble = r"^(Graph execution error|Detected at node|<stack traces|  File |    ).*\n"
+    return re.sub(preamble, "", error.message, flags=re.MULTILINE).strip()

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from scaler.worker.tensorflow.devices import Tensor
 
-Shape = tuple[int | None, ...]
+Shape = tuple[Any, ...]  # None stands for a size that is not known yet
 Pair = int | tuple[int, int]
 
 
