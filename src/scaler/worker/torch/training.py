@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from scaler.worker.spec import Job, locate
@@ -125,7 +126,7 @@ class Training:
             self.synchronize()
             self.maximum(0)
             start = perf_counter()
-            self.strategy.all_reduce(buffer)
+            dist.all_reduce(buffer)
             self.synchronize()
             times.append(self.maximum(perf_counter() - start) * 1000)
             if (buffer != size + size // 2).any():

@@ -43,10 +43,6 @@ class Strategy:
         dist.all_reduce(agreed, dist.ReduceOp.MAX)
         return agreed.item()
 
-    def all_reduce(self, tensor: Tensor) -> None:
-        """Sum `tensor` over the ranks, in place."""
-        dist.all_reduce(tensor)
-
     def set_up(self) -> None:
         """Place the variables and hook the exchange into the backward pass."""
 

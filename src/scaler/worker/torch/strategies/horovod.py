@@ -30,9 +30,6 @@ class Horovod(Strategy):
     def maximum(self, value: float) -> float:
         return float(hvd.allgather(torch.tensor([value], dtype=torch.float64), "maximum").max())
 
-    def all_reduce(self, tensor: Tensor) -> None:
-        hvd.allreduce_(tensor, name="control", op=hvd.Sum)
-
     def make_optimizers(self) -> list[torch.optim.Optimizer]:
         named = [(name, p) for name, p in self.objective.named_parameters() if p.requires_grad]
         hvd.broadcast_parameters([(name, _flat(p.detach())) for name, p in named], root_rank=0)
