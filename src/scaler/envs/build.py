@@ -96,11 +96,12 @@ def _self_test(installation: store.Installation, steps: Steps) -> list[str]:
     path = steps.scratch / "path"
     path.mkdir()
     (path / "scaler").symlink_to(Path(scaler.__file__).parent)
+    hardware = "cpu" if installation.variant.hardware == "cpu" else this_hardware()
     findings = []
     for arguments in installation.variant.self_tests:
         lines = steps.run(
             "the self-test",
-            [installation.python, *(each.format(hardware=this_hardware()) for each in arguments)],
+            [installation.python, *(each.format(hardware=hardware) for each in arguments)],
             {"PYTHONPATH": str(path)},
             SELF_TEST_TIMEOUT_S,
         )

@@ -41,7 +41,7 @@ class Variant:
 
     name: str
     frameworks: tuple[str, ...]
-    self_tests: tuple[tuple[str, ...], ...]  # arguments of its Python; {hardware} is the machine's
+    self_tests: tuple[tuple[str, ...], ...]  # arguments of its Python; {hardware} is cuda or cpu
     hardware: Hardware | None = None  # None for any
     tools: tuple[str, ...] = ()  # programs that must be on the PATH
     python: str | None = None  # the program to base it on, if scaler's own Python may not do
