@@ -35,6 +35,14 @@ def test_bad_input_raises_the_public_error(tmp_path):
         scaler.load(tmp_path / "missing")
 
 
+def test_run_returns_the_rows_of_its_sweep(tmp_path):
+    overrides = ("model=mlp", "hardware=cpu", "cluster=none", "gpus=1", f"out={tmp_path}")
+    assert scaler.run(*overrides, "dry_run=true").empty
+    frame = scaler.run(*overrides, "samples=2", "steps=3")
+    assert frame[["model", "status", "samples"]].to_numpy().tolist() == [["mlp", "ok", 2]]
+    assert frame.equals(scaler.load(tmp_path))
+
+
 def test_inception_on_aws():
     rows = published("inception3_aws")
     row = rows.loc["ps_cpu", 8]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from pathlib import Path
 
 import pytest
 from reporting.records import around, one, sweep, trial, unmeasured, write
@@ -10,6 +11,7 @@ from rich.cells import cell_len
 from scaler.report.folder import publish
 from scaler.report.terminal import show
 from scaler.results.sample import GpuTelemetry
+from scaler.results.vocabulary import COLUMNS
 
 NAMES = ["<script>", "=1+1", "a_b&c", "[red]x[/red]", "$x^{2$", "a|b", "`*q*`", "'=1", "模型"]
 
@@ -75,7 +77,7 @@ def test_the_table_fits_100_columns_whatever_varies(tmp_path, command):
     ]
     text = command("report", write(tmp_path, *crowded, varied()), "--price", 3)
     assert max(map(cell_len, text.splitlines())) <= 100
-    assert "cuda_graph" in text and "30,000,000.00" in text
+    assert "cuda_graph" in text and "30,000,000 ± " in text
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -153,6 +155,12 @@ def test_plots_are_written_as_svg_and_png_inside_their_folder(tmp_path, command)
 )
 def test_bad_options_are_explained(tmp_path, command, options, message):
     assert message in command("report", write(tmp_path, trial([1])), *options, status=2)
+
+
+def test_every_column_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "reports.md").read_text()
+    names = {name.removesuffix("_low").removesuffix("_high") for name in COLUMNS} - {"ci"}
+    assert [name for name in sorted(names) if f"`{name}`" not in page] == []
 
 
 def test_a_folder_without_results_is_refused(tmp_path, command):

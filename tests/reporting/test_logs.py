@@ -129,6 +129,10 @@ def test_forward_only_runs_are_not_ranked_with_training(folder, summary, command
     assert "resnet50 (forward-only, not training)" in command("report", path)
 
 
+def test_a_file_with_several_runs_is_refused(folder, command):
+    assert "several runs" in command("report", folder(cnn_log() + cnn_log(gpus=1)), status=2)
+
+
 def test_an_unknown_format_names_the_nearest():
     with pytest.raises(UsageError, match="Did you mean horovod"):
         read_log(HOROVOD, "horovd")

@@ -4,7 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from scaler.report.sections import Section
 from scaler.report.tables import FLAGS, flags_of
-from scaler.report.wording import counted, decimals, devices, listed, percent, printable, variant
+from scaler.report.wording import (
+    counted,
+    decimals,
+    devices,
+    lead,
+    listed,
+    percent,
+    printable,
+    variant,
+)
 from scaler.stats.advice import advise
 from scaler.stats.rows import Row
 
@@ -50,7 +59,7 @@ def _recommendation(section: Section, rows: Sequence[Row]) -> str:
     elif close:
         reason = f"it is the fastest, though {listed(close)} {_verb(close, 'tie')} with it"
     else:
-        reason = f"it is {percent(ranked[1][1].gap)} faster than the next, {ranked[1][0]}"
+        reason = f"it is {lead(ranked[1][1].gap)} the next, {ranked[1][0]}"
     if unsettled == [ranked[1][0]]:
         reason += ", though that is within the noise"
     elif unsettled:

@@ -20,7 +20,9 @@ def spelled(value: Scalar) -> str:
 
 
 def decimals(value: float) -> int:
-    """Two, as in the published tables; more where that would leave under three digits."""
+    """Two, as in the published tables, unless that gives under three digits or over seven."""
+    if value >= 100_000:
+        return 0
     return 2 if value >= 1 or value <= 0 else 2 - math.floor(math.log10(value))
 
 
@@ -38,6 +40,10 @@ def limits(interval: Interval, form: str) -> str:
 
 def percent(fraction: float) -> str:
     return f"{fraction:.1%}" if abs(fraction) < 0.1 else f"{fraction:.0%}"
+
+
+def lead(gap: float) -> str:
+    return f"{percent(gap)} faster than" if gap < 1 else f"{1 + gap:.1f} times as fast as"
 
 
 def counted(count: int, noun: str) -> str:

@@ -89,7 +89,8 @@ def ratio(top: Summary, bottom: Summary) -> Interval:
     margin = (_logarithm(mean_of(top)) - _logarithm(mean_of(bottom))).margin
     if margin is None:
         return Interval(value)
-    return Interval(value, value * math.exp(-margin), value * math.exp(margin))
+    factor = math.exp(min(margin, 100))  # a table with an absurd spread must not overflow
+    return Interval(value, value / factor, value * factor)
 
 
 def _logarithm(mean: Estimate) -> Estimate:
