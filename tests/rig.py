@@ -4,7 +4,10 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from scaler.cluster.agent import Agent
 from scaler.cluster.assignment import Runtime
@@ -13,7 +16,7 @@ from scaler.cluster.nodes import OneMachine
 from scaler.cluster.pools import form_pools
 from scaler.cluster.sampler import Sampler
 from scaler.plan import plan_sweep
-from scaler.results.record import Record, read_samples
+from scaler.results.record import RECORD, Record, read_samples
 from scaler.serial import revive
 from scaler.sweep import Sweep
 from scaler.worker.workload import Verification
@@ -93,3 +96,36 @@ class Rig:
 
     def close(self):
         self.agent.close()
+
+
+def specimen(name, shape="[8]", **kwargs):
+    """The overrides for a model of `specimens`, or of another module if `name` has one."""
+    return (
+        "model=custom",
+        f"model.factory={name if ':' in name else 'specimens:' + name}",
+        f"model.input_shape={shape}",
+        "model.num_classes=4",
+        "model.optimizer.lr=0.1",
+        "model.batch_size=4",
+        *(f"model.kwargs.{key}={value}" for key, value in kwargs.items()),
+    )
+
+
+def eventually(condition, seconds=60):
+    """Wait for something that another process does."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def recorded(folder):
+    return list(read_samples(folder)) if (folder / RECORD).exists() else []

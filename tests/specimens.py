@@ -1,6 +1,7 @@
 """Small PyTorch models with one peculiarity each. Only ranks import this."""
 
 import ctypes
+import itertools
 import os
 import time
 from pathlib import Path
@@ -103,9 +104,9 @@ def heavy(elements=30_000_000, seconds=0.01):
     return Heavy()
 
 
-def limited(largest=37):
+def limited(largest, alone=None):
     def allocate(_, inputs):
-        if len(inputs) > largest:
+        if len(inputs) > (alone if alone and dist.get_world_size() == 1 else largest):
             torch.empty(1 << 60, dtype=torch.uint8)
 
     return Troubled(allocate)
@@ -125,7 +126,7 @@ def faulty(fault="none", on_rank=1):
             time.sleep(3600)
         if fault == "oom":
             torch.empty(1 << 60, dtype=torch.uint8)
-        if fault == "nan":
+        if fault == "diverge":
             model.bias.data.fill_(float("nan"))
         if fault == "drift":
             model.bias.data += 0.01
@@ -143,13 +144,13 @@ def fails_while(flag):
     return Troubled(trouble)
 
 
+backward_passes = itertools.count(1)  # of every model in this process
+
+
 def overflowing(call):
     """One rank's gradient of one tensor is infinite, once."""
     model = plain()
-    calls = iter(range(1, 10**6))
     model[0].bias.register_hook(
-        lambda gradient: (
-            gradient * float("inf") if next(calls) == call and rank() == 1 else gradient
-        )
+        lambda grad: grad * float("inf") if next(backward_passes) == call and rank() == 1 else grad
     )
     return model

@@ -20,7 +20,7 @@ import psutil
 import scaler
 from scaler import envs
 from scaler.cluster.assignment import Assignment, Runtime, Workspace, orders_for
-from scaler.cluster.forkserver import ForkServer
+from scaler.cluster.forkserver import ForkServer, inherited_path
 from scaler.cluster.supervisor import Failure, Supervisor
 from scaler.errors import UsageError
 from scaler.hardware.inventory import Inventory, read_inventory
@@ -68,13 +68,12 @@ class Agent:
         self,
         environment: Mapping[str, str] | None = None,
         code: bytes | None = None,
-        scratch_parent: str | None = None,
     ) -> None:
         """`environment` replaces this process's. `code` is a zip of the user's files."""
         if environment is not None:
             os.environ.clear()
             os.environ.update(environment)
-        self._scratch = Path(tempfile.mkdtemp(prefix="scaler-", dir=scratch_parent))
+        self._scratch = Path(tempfile.mkdtemp(prefix="scaler-"))
         self._folder = self._scratch / "code" if code is not None else Path.cwd()
         if code is not None:
             self._folder.mkdir()
@@ -191,10 +190,8 @@ class Agent:
         return self._servers[key]
 
     def _environment(self, python: str) -> dict[str, str]:
-        inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        paths = [self._scratch / "lib", *(Path(path).absolute() for path in inherited)]
         environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "PYTHONPATH": os.pathsep.join([str(self._scratch / "lib"), *inherited_path()]),
             "PYTHONUNBUFFERED": "1",
             "PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         }

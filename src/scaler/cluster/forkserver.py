@@ -13,6 +13,12 @@ from scaler.worker.rank import Order
 from scaler.worker.server import MAX_MESSAGE
 
 
+def inherited_path() -> list[str]:
+    """PYTHONPATH, for a process that starts in another folder."""
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return [str(Path(entry).absolute()) for entry in entries]
+
+
 class ServerDied(Exception):
     pass
 

@@ -1,11 +1,14 @@
 """Starts a private Ray, or connects to one that exists."""
 
 import contextlib
+import importlib
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
+import sys
 import tempfile
 import threading
 import warnings
@@ -15,51 +18,71 @@ from typing import Any
 
 import scaler
 from scaler.cluster.bundle import bundle
+from scaler.cluster.forkserver import ForkServer, inherited_path
 from scaler.cluster.nodes import LOOPBACK, Cluster, OneMachine
-from scaler.errors import UsageError
+from scaler.cluster.supervisor import Supervisor
+from scaler.errors import SweepStopped, UsageError
 from scaler.hardware.inventory import read_inventory
 from scaler.plan import Plan
+from scaler.worker.rank import Order
 
 CONNECT_S = 5
+START_S = 180
 # The path of a Unix socket has 107 bytes, of which Ray takes about 70.
 MAX_TEMP_PATH = 20
+# On Linux too, this stops Ray from finding its own address by way of a public DNS server.
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+TOKEN = secrets.token_hex()  # one for the process, because Ray keeps the first that it reads
 QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
 
 @contextlib.contextmanager
 def embedded(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
     """A Ray that listens on loopback, connects to nothing else, and leaves nothing behind."""
-    original, inventory = dict(os.environ), read_inventory()
+    original = dict(os.environ)
     parent = None if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
         )
-        # Without this file in its home, a new head asks the cloud metadata addresses where it is.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        private = {
-            "HOME": home,
-            "PYTHONUSERBASE": site.getuserbase(),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, it means loopback only
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_memory_monitor_refresh_ms": "0",  # it would kill the agent for a rank's appetite
-        }
+        # Other users of this machine can reach loopback too.
+        private = LOOPBACK_ONLY | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
         with _environment(private):
-            _init(
-                stack,
-                address="local",
-                num_cpus=len(inventory.cores),
-                num_gpus=len(inventory.gpus),
-                include_dashboard=False,
-                object_store_memory=200 << 20,
-                _node_ip_address=LOOPBACK,
-                _temp_dir=home,
-            )
+            address = stack.enter_context(_head(Path(home)))
+            _init(stack, address=address, _node_ip_address=LOOPBACK)
         from scaler.cluster.ray_nodes import Reservations
 
         reservations = Reservations(plan, say, environment=original)
         stack.callback(reservations.close)
         yield OneMachine(reservations.reserve()[0].agent)
+
+
+@contextlib.contextmanager
+def _head(home: Path) -> Iterator[str]:
+    """Yields the address of a new head.
+
+    It runs under a fork server, out of reach of the terminal's signals. The server kills all of
+    Ray's processes the moment that the driver goes; left alone, some linger for half a minute.
+    """
+    # Without this file in its home, a new head asks the cloud metadata addresses where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    environment = os.environ | {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONPATH": os.pathsep.join(inherited_path()),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_memory_monitor_refresh_ms": "0",  # it would kill the agent for a rank's appetite
+    }
+    server = ForkServer(sys.executable, ["ray"], environment, home / "server.log")
+    with contextlib.closing(server):
+        importlib.import_module("ray")  # while the server does the same
+        inventory = read_inventory()
+        arguments = (str(home), len(inventory.cores), len(inventory.gpus))
+        order = Order(str(Path.cwd()), "scaler.cluster.ray_head:start", arguments)
+        with contextlib.closing(Supervisor(server)) as supervisor:
+            if failure := supervisor.run([(0, order)], home, START_S):
+                raise SweepStopped(f"Ray did not start ({failure.message}); try cluster=none.")
+            yield supervisor.results[0]
 
 
 @contextlib.contextmanager
@@ -71,8 +94,9 @@ def existing(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         # Ray's own patience with a dead head is a quarter of an hour.
         hasty = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_py_gcs_connect_timeout_s": str(CONNECT_S)}
+        on_loopback = address.startswith(("127.", "localhost:"))
         try:
-            with _environment(hasty):
+            with _environment(hasty | (LOOPBACK_ONLY if on_loopback else {})):
                 _init(stack, address=address, runtime_env=_runtime_env())
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise _refusal(address, error) from None

@@ -5,6 +5,7 @@ from plain mappings.
 """
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -114,7 +115,8 @@ def _choices(defaults: list[Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def _explained(file: str) -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):  # about Hydra's own past versions
+            yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         reason = " ".join(str(error).split("\n\n")[0].split())
         raise UsageError(f"cannot read {file}: {reason}") from None

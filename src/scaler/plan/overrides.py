@@ -57,7 +57,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _values(parser: OverridesParser, key: str, text: str) -> list[Any]:
     try:
-        override = parser.parse_override(f"{key}={text}")
+        override = parser.parse_overrides([f"{key}={text}"])[0]
         if override.is_interval_sweep():
             raise UsageError(f"{key}={text} has no end of values. List them, or use range().")
         values = override.sweep_iterator() if override.is_sweep_override() else [override.value()]

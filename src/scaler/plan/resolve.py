@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from scaler.errors import UsageError
 from scaler.hardware.inventory import Inventory
@@ -205,12 +206,7 @@ class Resolver:
         if trial.command:
             settings = commands.known_settings(trial, settings, "model" in point.own)
             settings["command.source"] = self._sources.of_scripts(trial.command.argv)
-        return {
-            key: json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-            if isinstance(value, list | tuple)
-            else value
-            for key, value in settings.items()
-        }
+        return {key: _scalar(value) for key, value in settings.items()}
 
     def _describe(self, hardware: Hardware) -> dict[str, Scalar]:
         inventory = self._inventory
@@ -242,6 +238,12 @@ def interpreter(python: str | None) -> str | None:
     if python is None:
         return None
     return absolute(python) if "/" in python else shutil.which(python) or python
+
+
+def _scalar(value: Any) -> Scalar:
+    if isinstance(value, list | tuple) or (isinstance(value, float) and not math.isfinite(value)):
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return cast(Scalar, value)
 
 
 def _pick(source: object, *names: str) -> dict[str, Any]:

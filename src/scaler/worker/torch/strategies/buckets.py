@@ -98,7 +98,7 @@ class Bucketed(Strategy):
 
     def compile(self) -> Callable[[Tensor, Tensor], Tensor]:
         # One graph would yield all its gradients at the end. Cut it where DDP would.
-        cutter = DDPOptimizer(int(self.trial.bucket_mb * MB), lookup_backend("inductor"))
+        cutter = DDPOptimizer(int(max(self.trial.bucket_mb, 1) * MB), lookup_backend("inductor"))
         return torch.compile(self.forward, backend=cutter.compile_fn, dynamic=False)
 
     @contextlib.contextmanager
