@@ -124,7 +124,8 @@ def _hardware(text: str, kind: str | None) -> dict[str, Scalar]:
 
 def _field(text: str, name: str, value: str = r"(\S+)") -> str | None:
     """The value after `name:`, whatever prefix a launcher gave the line."""
-    return _only(text, rf"\b{name}:[ \t]+(?![\"']){value}")
+    # A leading \b would say the same, but a pattern that starts with a literal is far faster.
+    return _only(text, rf"{name}:(?<!\w{name}:)[ \t]+(?![\"']){value}")
 
 
 def _only(text: str, pattern: str) -> str | None:
