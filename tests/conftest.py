@@ -2,6 +2,7 @@ import functools
 import os
 
 import pytest
+from isolation import ISOLATED
 from rig import Rig, run_scaler
 
 from scaler import envs
@@ -20,6 +21,8 @@ def gpu_count():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("slow: `make test-all` runs it")
+    if item.get_closest_marker("offline") and not ISOLATED:
+        pytest.skip("needs a network namespace, to keep it from contacting other hosts")
     for marker in item.iter_markers("gpu"):
         needed = marker.args[0] if marker.args else 1
         if gpu_count() < needed:

@@ -13,6 +13,12 @@ import psutil
 from rig import eventually, scaler_environment
 
 RAY = str(Path(sys.executable).with_name("ray"))
+PENDING = """
+import json, ray, sys
+ray.init(sys.argv[1], logging_level=50)
+groups = [g for g in ray.util.placement_group_table().values() if g["state"] == "PENDING"]
+print(json.dumps([bundle for group in groups for bundle in group["bundles"].values()]))
+"""
 
 
 def free_port():
@@ -21,7 +27,7 @@ def free_port():
 
 
 class RayCluster:
-    def __init__(self, host="127.0.0.1"):
+    def __init__(self, host="127.0.0.2"):  # Ray swaps 127.0.0.1 for the machine's outside address
         self._home = tempfile.TemporaryDirectory(
             prefix="ray-", dir="/tmp", ignore_cleanup_errors=True
         )
@@ -37,7 +43,6 @@ class RayCluster:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if host == "127.0.0.1" else "1",
             "RAY_health_check_period_ms": "1000",
             "RAY_health_check_initial_delay_ms": "0",
         }
@@ -53,7 +58,9 @@ class RayCluster:
 
     def add_node(self, cpus, *options, host=None, prefix=(), env=None):
         joining = [f"--address={self.address}", *options]
-        return self._start(joining, cpus, host or self.host, prefix, env or {})
+        return self._start(
+            joining, cpus, host or f"127.0.0.{2 + len(self.nodes)}", prefix, env or {}
+        )
 
     def _start(self, options, cpus, host, prefix, env):
         log = self.home / f"node{len(self.nodes)}.log"
@@ -61,15 +68,23 @@ class RayCluster:
         with log.open("w") as output:
             node = psutil.Popen(
                 [
-                    *prefix, RAY, "start", "--block", "--disable-usage-stats", f"--num-cpus={cpus}",
-                    f"--node-ip-address={host}", "--object-store-memory=100000000", *ports, *options,
+                    *prefix,
+                    RAY,
+                    "start",
+                    "--block",
+                    "--disable-usage-stats",
+                    f"--num-cpus={cpus}",
+                    f"--node-ip-address={host}",
+                    "--object-store-memory=100000000",
+                    *ports,
+                    *options,
                 ],
                 cwd=self.home,
                 env=scaler_environment(self.env | {"PYTHONUNBUFFERED": "1"} | env),
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-            )  # fmt: skip
+            )
         self.nodes.append(node)
         eventually(lambda: "--block" in log.read_text() or node.poll() is not None, 120)
         assert node.poll() is None, log.read_text()
@@ -85,13 +100,9 @@ class RayCluster:
 
     def pending_bundles(self):
         """What an autoscaler would be asked for."""
-        code = (
-            "import json, ray, sys; ray.init(sys.argv[1], logging_level=50)\n"
-            "groups = ray.util.placement_group_table().values()\n"
-            "print(json.dumps([b for g in groups if g['state'] == 'PENDING' for b in g['bundles'].values()]))"
-        )
-        command = [sys.executable, "-c", code, self.address]
-        return json.loads(subprocess.check_output(command, env=scaler_environment(self.env)))
+        command = [sys.executable, "-c", PENDING, self.address]
+        environment = scaler_environment(self.env | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
+        return json.loads(subprocess.check_output(command, env=environment))
 
     def close(self):
         for node in reversed(self.nodes):

@@ -14,6 +14,8 @@ import pytest
 from ray_cluster import RAY, RayCluster, free_port
 from rig import TESTS, eventually, recorded, scaler_command, scaler_environment, specimen
 
+pytestmark = pytest.mark.offline
+
 STRATEGIES = ["ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce"]
 ECHO = ("framework=command", r"command.pattern=(\d+) it/s", "out=r")
 
@@ -45,8 +47,12 @@ def verify_spanning(cluster, folder, *overrides, prefix=()):
     sweep = on(cluster, "hardware=cpu", "steps=4", "bucket_mb=0.0005", "timeout_s=120", *overrides)
     run = subprocess.run(
         [*prefix, sys.executable, "-c", VERIFY, *sweep],
-        cwd=folder, env=scaler_environment(cluster.env), capture_output=True, text=True, check=False,
-    )  # fmt: skip
+        cwd=folder,
+        env=scaler_environment(cluster.env),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert run.returncode == 0, run.stderr
     trials = [json.loads(line) for line in run.stdout.splitlines()]
     for ranks in trials:
@@ -105,9 +111,13 @@ def test_nodes_work_at_once_and_one_may_die_in_mid_sample(two_nodes, tmp_path):
         "samples=5",
     )
     driver = subprocess.Popen(
-        scaler_command(*sweep), cwd=tmp_path, env=scaler_environment(two_nodes.env),
-        stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
-    )  # fmt: skip
+        scaler_command(*sweep),
+        cwd=tmp_path,
+        env=scaler_environment(two_nodes.env),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
     victim = two_nodes.nodes[-1]
 
     def is_sampling():
@@ -138,9 +148,13 @@ def test_gpus_are_asked_for_and_waited_for_and_their_types_kept_apart(cluster, c
     assert "no GPU node came free" in impatient.stderr
 
     driver = subprocess.Popen(
-        scaler_command(*sweep, "cluster.min_gpus=12"), cwd=tmp_path,
-        env=scaler_environment(cluster.env), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
-    )  # fmt: skip
+        scaler_command(*sweep, "cluster.min_gpus=12"),
+        cwd=tmp_path,
+        env=scaler_environment(cluster.env),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
     assert eventually(cluster.pending_bundles) == [{"GPU": 1.0}] * 12
     for shape in ("h100", "pcie4"):
         cluster.add_node(1, env=fake_nvml.machine(tmp_path / shape, shape).env)
@@ -163,9 +177,21 @@ def test_a_sweep_goes_through_ray_job_submit(cluster, tmp_path):
         *specimen("plain"), "cluster=ray", "hardware=cpu", "steps=2", f"out={tmp_path}/r"
     )
     run = subprocess.run(
-        [RAY, "job", "submit", f"--address=http://127.0.0.1:{port}", "--working-dir=.", "--", *sweep],
-        cwd=work, env=scaler_environment(cluster.env), capture_output=True, text=True, check=False,
-    )  # fmt: skip
+        [
+            RAY,
+            "job",
+            "submit",
+            f"--address=http://127.0.0.1:{port}",
+            "--working-dir=.",
+            "--",
+            *sweep,
+        ],
+        cwd=work,
+        env=scaler_environment(cluster.env),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert run.returncode == 0, run.stdout + run.stderr
     assert [sample.status for sample in recorded(tmp_path / "r")] == ["ok"] * 3
 

@@ -18,6 +18,7 @@ def script(rig, tmp_path):
     return run
 
 
+@pytest.mark.offline
 def test_a_torchrun_script_gives_a_scaling_table(cli, tmp_path):
     (tmp_path / "train.py").write_text(
         "import torch, torch.distributed as dist\n"

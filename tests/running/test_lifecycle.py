@@ -119,7 +119,7 @@ def test_a_terminal_gets_a_live_bar(tmp_path):
     driver = start(*SLOW_ECHO, "samples=8", cwd=tmp_path, stderr=theirs)
     os.close(theirs)
     shown = b""
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):  # at its end
+    with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):  # at its end
         while True:
             shown += terminal.read(4096)
     driver.communicate()

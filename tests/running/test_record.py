@@ -94,9 +94,9 @@ def test_a_mirror_that_cannot_be_used_is_refused_first(cli):
 
 
 def test_samples_auto_stops_on_a_steady_trial_and_caps_a_noisy_one(rig, tmp_path):
-    (tmp_path / "count").touch()
     (tmp_path / "swing.sh").write_text(
-        f'echo >> {tmp_path}/count$1; echo "$((1000 + $1 * ($(wc -l < {tmp_path}/count$1) % 2))) it/s"'
+        f"echo >> {tmp_path}/count$1; runs=$(wc -l < {tmp_path}/count$1)\n"
+        'echo "$((1000 + $1 * (runs % 2))) it/s"'
     )
     samples = rig.samples(
         *ECHO, f"command.argv=sh {tmp_path}/swing.sh {{n}}", "params.n=1,500",

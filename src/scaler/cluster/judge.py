@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from scaler.cluster.agent import NodeReport
 from scaler.cluster.launch import failure_of
 from scaler.cluster.supervisor import Failure
-from scaler.results.logs import read_log
+from scaler.results.logs import Log, read_log
 from scaler.results.sample import Measurement
 from scaler.serial import revive
 from scaler.worker.spec import Command, Trial
@@ -83,7 +83,7 @@ def _judge_program(trial: Trial, command: Command, report: NodeReport) -> Measur
         cause = f": {errors[0][:300]}" if errors and errors[0] not in failure.message else ""
         return Failure("oom" if OUT_OF_MEMORY.search(output) else "failed", failure.message + cause)
     if command.log_format:
-        return _from_log(trial, command.log_format, output)
+        return _from_log(trial, command, read_log(output, command.log_format))
 
     if (losses := LOSS.findall(output)) and losses[-1].lower().endswith(("nan", "inf")):
         return Failure("diverged", f"the last loss that it printed is {losses[-1]}")
@@ -98,10 +98,16 @@ def _judge_program(trial: Trial, command: Command, report: NodeReport) -> Measur
     return Measurement(value, self_reported=True)
 
 
-def _from_log(trial: Trial, log_format: str, output: str) -> Measurement | Failure:
-    log = read_log(output, log_format)
+def _from_log(trial: Trial, command: Command, log: Log) -> Measurement | Failure:
+    told = command.names & {"batch_size", "global_batch_size"}
     if log.throughput is None:
         return Failure(log.status, log.note)
+    if mode := log.settings.get("mode"):
+        return Failure("failed", f"it ran in {mode} mode, which is not training")
+    if told and log.batch_size not in (None, trial.batch_size):
+        return Failure(
+            "failed", f"it was given batch {trial.batch_size} and logged {log.batch_size}"
+        )
     if log.gpus not in (None, trial.gpus):
         return Failure("failed", f"it was given {trial.gpus} devices and logged {log.gpus}")
     return Measurement(log.throughput, self_reported=True, transport=log.transport)

@@ -10,14 +10,17 @@ from types import TracebackType
 from typing import Self
 
 import filelock
+import pydantic
 
 from scaler.errors import UsageError
 from scaler.results.sample import Sample
 from scaler.results.secrets import redact
-from scaler.serial import revive
 
 FORMAT = 1
 RECORD = "samples.jsonl"
+CURRENT = b'{"format":%d,' % FORMAT
+
+_SAMPLE = pydantic.TypeAdapter(Sample)
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +33,13 @@ def read_samples(path: Path) -> Iterator[Sample]:
             if not line.strip():
                 continue
             try:
-                data = json.loads(line)
-                if data["format"] > FORMAT:
+                if not line.startswith(CURRENT) and (found := json.loads(line)["format"]) > FORMAT:
                     raise UsageError(
-                        f"{path}, line {number}, has format {data['format']} and this scaler "
+                        f"{path}, line {number}, has format {found} and this scaler "
                         f"reads up to {FORMAT}. Upgrade scaler."
                     )
-                yield revive(Sample, data)
-            except (ValueError, KeyError, TypeError, AttributeError):
+                yield _SAMPLE.validate_json(line)
+            except (ValueError, KeyError, TypeError):
                 log.warning("%s, line %d, is torn or damaged and is left out.", path, number)
 
 
