@@ -21,16 +21,16 @@ Measure = Callable[..., list[Sample]]
 
 
 @contextlib.contextmanager
-def sweeps() -> Iterator[Measure]:
+def sweeps(cluster: str = "cluster=none") -> Iterator[Measure]:
     """A function from overrides to samples (one a trial, unless told). Imports are paid once."""
-    base = ["cluster=none", "samples=1"]
-    with open_cluster(plan_sweep(base), print) as cluster:
+    base = [cluster, "samples=1"]
+    with open_cluster(plan_sweep(base), print) as nodes:
 
         def measure(*overrides: str) -> list[Sample]:
             with tempfile.TemporaryDirectory() as out, Record(Path(out)) as record:
                 sweep = Sweep(plan_sweep([*base, *overrides, f"out={out}"]))
                 with open(os.devnull, "w") as sink, contextlib.redirect_stderr(sink):  # noqa: PTH123
-                    sweep.measure(cluster, Sampler(record, None, sweep.command))
+                    sweep.measure(nodes, Sampler(record, None, sweep.command))
                 return list(read_samples(Path(out)))
 
         yield measure

@@ -25,10 +25,8 @@ def run(*overrides: str) -> pd.DataFrame:
     """
     from scaler.sweep import run_sweep  # Hydra is slow to import, and `load` does not need it
 
-    outcome = run_sweep(overrides)
-    if outcome.exit_status == 130:
-        raise KeyboardInterrupt
-    results = sources.read_record(outcome.folder).results if outcome.folder else []
+    folder = run_sweep(overrides)
+    results = sources.read_record(folder).results if folder else []
     return _frame(build(results, Options()))
 
 

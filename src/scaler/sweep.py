@@ -3,15 +3,13 @@
 import contextlib
 import errno
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from scaler.cluster.batch_search import BatchSearch
 from scaler.cluster.checks import check_all
 from scaler.cluster.dispatch import Dispatcher
-from scaler.cluster.nodes import Cluster, Node, NodeLost, open_cluster
+from scaler.cluster.nodes import Cluster, Node, NodeLost, on_each, open_cluster
 from scaler.cluster.pools import Pool, form_pools
 from scaler.cluster.sampler import Sampler
 from scaler.cluster.schedule import Schedule, Tally
@@ -28,21 +26,18 @@ from scaler.results.record import RECORD, Record
 from scaler.results.sample import Sample
 
 FAILURES = ("failed", "timeout", "diverged")
+PREFLIGHT_ON = ("cuda",)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    folder: Path | None  # None for a dry run
-    exit_status: int
-
-
-def run_sweep(arguments: Sequence[str]) -> Outcome:
+def run_sweep(arguments: Sequence[str]) -> Path | None:
+    """Returns the results folder, or None for a dry run."""
     plan = plan_sweep(arguments)
     if plan.options.dry_run:
         print(preview(plan))
-        return Outcome(None, 0)
+        return None
     sweep = Sweep(plan)
-    return Outcome(sweep.folder, sweep.run())
+    sweep.run()
+    return sweep.folder
 
 
 class Sweep:
@@ -110,14 +105,12 @@ class Sweep:
 
     def _preflight(self, pool: Pool, entries: Sequence[Entry]) -> None:
         """Leave out a node whose GPUs cannot exchange gradients, before it wastes an hour."""
-        on_gpus = [entry for entry in entries if entry.planned.trial.hardware == "cuda"]
+        checked = [entry for entry in entries if entry.planned.trial.hardware in PREFLIGHT_ON]
 
-        def first_error(nodes: Sequence[Node]) -> Finding | None:
-            return next((f for f in check_all(pool, on_gpus, nodes) if f.level == "error"), None)
+        def first_error(node: Node) -> Finding | None:
+            return next((f for f in check_all(pool, checked, node) if f.level == "error"), None)
 
-        with ThreadPoolExecutor(len(pool.nodes)) as threads:
-            singly = [[node] for node in pool.nodes]
-            errors = list((threads.map if singly[1:] else map)(first_error, singly))
+        errors = on_each(first_error, pool.nodes)
         for node, error in zip(list(pool.nodes), errors, strict=True):
             if error:
                 self.reporter.say(

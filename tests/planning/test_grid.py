@@ -220,3 +220,10 @@ def test_the_driver_imports_no_framework_and_workers_import_no_ray_or_hydra():
 
     assert not loaded("scaler.sweep") & {"torch", "tensorflow", "ray"}
     assert not loaded("scaler.worker.tasks, scaler.worker.server") & {"ray", "hydra", "numpy"}
+
+
+def test_on_a_node_of_mixed_gpus_a_row_names_those_that_it_used():
+    node = gpus(2)
+    mixed = dataclasses.replace(node, gpus=(node.gpus[0], Gpu(1, "GPU-1", "T4")))
+    planned = trials("devices=[1,0]", "gpus=1,2", on=mixed)
+    assert [p.hardware["device"] for p in planned] == ["T4", "H100 + T4"]

@@ -68,7 +68,7 @@ def _examine(plan: Plan, node: Node, insist: bool) -> Iterator[Finding]:
         try:
             entries = [pool.surveyor.entry(planned) for planned in own]
             yield from _installations(pool, entries, len(inventory.gpus))
-            yield from check_all(pool, entries, [node])
+            yield from check_all(pool, entries, node)
         except UsageError as error:
             optional = not insist and own[0].config.framework.gpu_environment
             yield Finding("warning" if optional else "error", framework, str(error))

@@ -32,7 +32,7 @@ NCCL_FIX = (
 )
 
 
-def check_allreduce(pool: Pool, like: Entry, nodes: Sequence[Node]) -> Finding:
+def check_allreduce(pool: Pool, like: Entry, node: Node) -> Finding:
     """On as many devices as `like` has, in its installation."""
     entry = _tiny(pool, like, ALLREDUCE_TRIAL)
     trial = entry.planned.trial
@@ -40,7 +40,7 @@ def check_allreduce(pool: Pool, like: Entry, nodes: Sequence[Node]) -> Finding:
 
     def attempt(environment: Mapping[str, str]) -> Measurement | Failure:
         options = {"time_allreduce": True, "environment": environment}
-        return judge(trial, launch(entry, nodes, "measure", None, **options))
+        return judge(trial, launch(entry, [node], "measure", None, **options))
 
     result = attempt({})
     if isinstance(result, Measurement):
@@ -48,40 +48,45 @@ def check_allreduce(pool: Pool, like: Entry, nodes: Sequence[Node]) -> Finding:
         # NCCL's measure: what each link carried, comparable between device counts.
         bus = (result.gradient_bytes or 0) / seconds * 2 * (trial.gpus - 1) / trial.gpus
         return Finding("ok", subject, f"right values, bus bandwidth {bus / 1e9:.3g} GB/s")
-    if trial.hardware == "cuda" and isinstance(attempt(NO_PEER_ACCESS), Measurement):
+    if isinstance(attempt(NO_PEER_ACCESS), Measurement):
         return Finding("error", subject, f"{result.message}; it works without peer access", ACS_FIX)
     return Finding("error", subject, result.message, NCCL_FIX)
 
 
-def check_weights(pool: Pool, like: Entry, nodes: Sequence[Node]) -> Finding:
+def check_weights(pool: Pool, like: Entry, node: Node) -> Finding:
     """That the strategy of `like` reaches the weights of one process on the whole batch."""
     entry = _tiny(pool, like, WEIGHTS_TRIAL)
     trial = entry.planned.trial
     subject = f"weights ({trial.framework}, {trial.strategy.name}, {trial.gpus} devices)"
-    reports = launch(entry, nodes, "verify")
+    reports = launch(entry, [node], "verify")
     if failure := failure_of(reports):
-        level = "warning" if failure.status == "skipped" else "error"
-        return Finding(level, subject, failure.message, NCCL_FIX)  # type: ignore[arg-type]
+        if failure.status == "skipped":
+            return Finding("warning", subject, failure.message)
+        return Finding("error", subject, failure.message, NCCL_FIX)
     errors = [revive(Verification, result).error for r in reports for result in r.results]
     if all(error <= TOLERANCE for error in errors):
         return Finding("ok", subject, f"within {max(errors):.0e} of one process")
     return Finding("error", subject, f"{max(errors):.1e} away from one process", ACS_FIX)
 
 
-def check_all(pool: Pool, entries: Sequence[Entry], nodes: Sequence[Node]) -> Iterator[Finding]:
-    """Each installation's all-reduce, then each of its strategies, at their widest on `nodes`."""
+def check_all(pool: Pool, entries: Sequence[Entry], node: Node) -> Iterator[Finding]:
+    """Each installation's all-reduce, then each of its strategies, at their widest on one node."""
     widest: dict[tuple[object, ...], dict[str, Entry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.planned.trial.gpus):
+    for entry in sorted(entries, key=_width):
         trial = entry.planned.trial
-        exchanges = trial.gpus > 1 and not trial.command and trial.strategy.keeps_replicas_equal
-        if exchanges and not entry.skip and entry.planned.nodes == len(nodes):
+        exchanges = _width(entry) > 1 and not trial.command and trial.strategy.keeps_replicas_equal
+        if exchanges and not entry.skip:
             installation = (trial.framework, entry.runtime.python)
             widest.setdefault(installation, {})[trial.strategy.name] = entry
     for strategies in widest.values():
-        finding = check_allreduce(pool, next(iter(strategies.values())), nodes)
+        finding = check_allreduce(pool, next(iter(strategies.values())), node)
         yield finding
         if finding.level == "ok":  # otherwise each of them would wait out the deadline too
-            yield from (check_weights(pool, entry, nodes) for entry in strategies.values())
+            yield from (check_weights(pool, entry, node) for entry in strategies.values())
+
+
+def _width(entry: Entry) -> int:
+    return entry.planned.trial.gpus // entry.planned.nodes
 
 
 def _tiny(pool: Pool, like: Entry, changes: Mapping[str, object]) -> Entry:
@@ -91,10 +96,9 @@ def _tiny(pool: Pool, like: Entry, changes: Mapping[str, object]) -> Entry:
         "framework.python": config.framework.python,
         "strategy": planned.trial.strategy.name,
         "hardware": planned.trial.hardware,
-        "gpus": planned.trial.gpus,
+        "gpus": _width(like),
         "devices": config.devices,
         "cluster": config.cluster.name,
-        "cluster.interface": config.cluster.interface,
         "start_method": config.start_method,
         "timeout_s": min(DEADLINE_S, config.timeout_s),
         "precision": "fp32",

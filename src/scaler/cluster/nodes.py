@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from scaler.cluster.agent import Agent
 from scaler.hardware.inventory import Inventory
 from scaler.plan import Plan
 
+T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
 
 
@@ -40,6 +42,14 @@ class OneMachine:
 
     def replacements(self, lost: int) -> Sequence[Node]:
         return []
+
+
+def on_each(work: Callable[[Node], T], nodes: Sequence[Node]) -> list[T]:
+    """On all the nodes at once."""
+    if len(nodes) == 1:
+        return [work(nodes[0])]  # in this thread, where Ctrl-C can reach it
+    with ThreadPoolExecutor(len(nodes)) as threads:
+        return list(threads.map(work, nodes))
 
 
 @contextlib.contextmanager

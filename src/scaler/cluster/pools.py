@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from scaler.cluster.nodes import Node, NodeLost
+from scaler.cluster.nodes import Node, NodeLost, on_each
 from scaler.cluster.survey import Entry, Surveyor
 from scaler.errors import UsageError
 from scaler.plan import Plan
@@ -46,9 +45,7 @@ def form_pools(plan: Plan, nodes: Sequence[Node], say: Callable[[str], None]) ->
             return error
         return "".join(sorted(facts)), surveyor
 
-    with ThreadPoolExecutor(len(nodes)) as threads:
-        # One node is probed in this thread, where Ctrl-C can reach it.
-        findings = list((threads.map if nodes[1:] else map)(examine, nodes))
+    findings = on_each(examine, nodes)
     if all(isinstance(found, Exception) for found in findings):
         raise UsageError(str(findings[0]))
 

@@ -3,11 +3,11 @@
 import ray
 
 
-def start(folder: str, cpus: int, gpus: int) -> str:
+def start(folder: str, gpus: int) -> str:
     """Returns its address."""
     ray.init(
         address="local",
-        num_cpus=cpus,
+        num_cpus=1,  # Ray starts an idle process for each, and one agent has the whole machine
         num_gpus=gpus,
         include_dashboard=False,
         log_to_driver=False,

@@ -76,8 +76,7 @@ def _head(home: Path) -> Iterator[str]:
     server = ForkServer(sys.executable, ["ray"], environment, home / "server.log")
     with contextlib.closing(server):
         importlib.import_module("ray")  # while the server does the same
-        inventory = read_inventory()
-        arguments = (str(home), len(inventory.cores), len(inventory.gpus))
+        arguments = (str(home), len(read_inventory().gpus))
         order = Order(str(Path.cwd()), "scaler.cluster.ray_head:start", arguments)
         with contextlib.closing(Supervisor(server)) as supervisor:
             if failure := supervisor.run([(0, order)], home, START_S):

@@ -73,7 +73,7 @@ class Library:
         shipped: Axes = {}
         own: Axes = {}
         for entry in listed.defaults:
-            if entry.config_path.startswith("sweep/"):
+            if entry.config_path and entry.config_path.startswith("sweep/"):
                 file = self._read(entry.config_path)
                 (shipped if file.provider == "main" else own).update(self._axes(_tree(file)))
         return shipped, own

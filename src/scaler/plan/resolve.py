@@ -102,10 +102,8 @@ class Resolver:
         trial = self._trial(config, hardware)
         nodes, shortage = self._span(trial)
         skip = shortage or support.obstacle(trial, config, self._inventory, nodes)
-        if config.devices and hardware == "cuda" and not skip:
-            place(self._inventory, hardware, trial.gpus // nodes, list(map(str, config.devices)))
         settings = self._settings(point, config, trial)
-        described = self._describe(hardware)
+        described = self._describe(hardware, () if skip else self._chosen(config, trial, nodes))
         return Planned(point, config, trial, settings, described, nodes, skip, self._plan.axes)
 
     def _hardware(self, config: Config) -> Hardware:
@@ -208,11 +206,20 @@ class Resolver:
             settings["command.source"] = self._sources.of_scripts(trial.command.argv)
         return {key: _scalar(value) for key, value in settings.items()}
 
-    def _describe(self, hardware: Hardware) -> dict[str, Scalar]:
+    def _chosen(self, config: Config, trial: Trial, nodes: int) -> Sequence[str]:
+        """Its GPUs, where the choice could be refused or could change the row's device name."""
+        mixed = len({gpu.name for gpu in self._inventory.gpus}) > 1
+        if trial.hardware == "cpu" or not (config.devices or mixed):
+            return ()
+        wanted = list(map(str, config.devices or ()))
+        return place(self._inventory, "cuda", trial.gpus // nodes, wanted).devices
+
+    def _describe(self, hardware: Hardware, chosen: Sequence[str]) -> dict[str, Scalar]:
         inventory = self._inventory
         gpus = inventory.gpus if hardware == "cuda" else ()
+        names = {gpu.name for gpu in gpus if gpu.uuid in chosen or not chosen}
         return {
-            "device": " + ".join(sorted({gpu.name for gpu in gpus})) or inventory.cpu,
+            "device": " + ".join(sorted(names)) or inventory.cpu,
             "cpu": inventory.cpu,
             "cores": len(inventory.cores),
             "threads": threads_per_device(inventory, hardware),

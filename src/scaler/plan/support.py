@@ -63,6 +63,10 @@ def _torch(trial: Trial, config: Config) -> Iterator[str]:
             yield "Adadelta with a loss scale waits on the host, which a CUDA graph cannot capture"
     if trial.compile == "xla" and trial.gpus > 1:
         yield "PyTorch/XLA runs on one device here"
+    if trial.compile == "xla" and (
+        trial.strategy.name not in ("allreduce", "independent") or trial.compression != "none"
+    ):
+        yield "PyTorch/XLA runs strategy=allreduce, uncompressed"
     if trial.compile in ("eager", "graph") and trial.steps_per_call > 1:
         yield "PyTorch groups steps into one call only with compile=cuda_graph or xla"
 

@@ -45,8 +45,13 @@ def read_samples(path: Path) -> Iterator[Sample]:
 
 def encode(sample: Sample) -> bytes:
     data = {"format": FORMAT, **dataclasses.asdict(sample)}
+    data["note"], data["command"] = redact(sample.note), redact(sample.command)
+    data["settings"] = {
+        key: redact(value) if isinstance(value, str) else value
+        for key, value in sample.settings.items()
+    }
     line = json.dumps(data, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
-    return redact(line).encode(errors="replace") + b"\n"
+    return line.encode(errors="replace") + b"\n"
 
 
 class Record:

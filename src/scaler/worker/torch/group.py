@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, Store, TCPStore
 
 from scaler.worker.spec import Job
 from scaler.worker.torch.device import Device
@@ -30,12 +31,12 @@ def join_group(job: Job, device: Device) -> None:
     )
 
 
-def _store(job: Job) -> dist.Store:
+def _store(job: Job) -> Store:
     if len(job.hosts) == 1:
-        return dist.FileStore(str(Path(tempfile.gettempdir()) / "store"), job.trial.gpus)
+        return FileStore(str(Path(tempfile.gettempdir()) / "store"), job.trial.gpus)
     host, port = job.hosts[0], job.ports[0]
     # Left to itself, the store listens on every interface.
     listener = socket.create_server((host, port)).detach() if job.rank == 0 else None
-    return dist.TCPStore(
+    return TCPStore(
         host, port, job.trial.gpus, job.rank == 0, NO_TIMEOUT, master_listen_fd=listener
     )

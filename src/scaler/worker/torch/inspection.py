@@ -33,7 +33,7 @@ def forward_flops(model: nn.Module, trial: Trial) -> float | None:
             torch.func.functional_call(model, state, (inputs,), tie_weights=False)
     except Exception:  # the user's forward pass may need real values; the count is then unknown
         return None
-    return counter.get_total_flops() / trial.batch_size
+    return float(counter.get_total_flops()) / trial.batch_size
 
 
 def choose_lstm_kernel(model: nn.Module, trial: Trial, device: Device) -> str | None:
@@ -64,7 +64,8 @@ def choose_lstm_kernel(model: nn.Module, trial: Trial, device: Device) -> str | 
 
 @torch.compiler.disable
 def _allow_fused_kernels(allowed: bool) -> None:
-    torch.backends.cudnn.enabled = torch.backends.mkldnn.enabled = allowed
+    torch.backends.cudnn.enabled = allowed
+    torch.backends.mkldnn.enabled = allowed  # type: ignore[assignment]
 
 
 def _kernel(node: Any, depth: int = 3) -> str:

@@ -85,7 +85,7 @@ def build_objective(trial: Trial, place: torch.device) -> Objective:
     if not objective.trainable():
         raise ValueError(f"{spec.factory} returned a model with no trainable parameter.")
     if spec.takes_images:
-        objective.to(memory_format=memory_format(trial))  # type: ignore[call-overload]
+        objective.to(memory_format=memory_format(trial))
     return objective
 
 

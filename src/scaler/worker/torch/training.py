@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
@@ -120,7 +121,7 @@ class Training:
         """The median time of one all-reduce, in ms. Its values are checked."""
         size, rank = self.trial.gpus, self.job.rank
         buffer = torch.empty(elements, dtype=self.strategy.wire_type, device=self.device.place)
-        times = []
+        times: list[float] = []
         for _ in range(1 + ALLREDUCE_REPEATS):
             buffer.fill_(1 + rank % 2)  # small integers add up exactly, in any type
             self.synchronize()
@@ -131,4 +132,4 @@ class Training:
             times.append(self.maximum(perf_counter() - start) * 1000)
             if (buffer != size + size // 2).any():
                 raise RuntimeError(f"the all-reduce returned wrong values on rank {rank}")
-        return sorted(times[1:])[ALLREDUCE_REPEATS // 2]
+        return statistics.median(times[1:])

@@ -25,4 +25,4 @@ class AllReduce(Strategy):
             self._ddp.register_comm_hook(None, lambda group, bucket: hook(group, bucket))
 
     def holding_gradients(self) -> AbstractContextManager[Any]:
-        return self._ddp.no_sync()  # type: ignore[no-any-return]
+        return self._ddp.no_sync()

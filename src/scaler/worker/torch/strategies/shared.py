@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,7 +23,7 @@ class Neighbours:
         del paths[job.local_rank]
         self._others = [os.open(path, os.O_WRONLY) for path in paths]
 
-        self.counterparts: dist.ProcessGroup | None = None  # this local rank, on every node
+        self.counterparts: Any = None  # the group of this local rank on every node
         if len(job.hosts) > 1:
             size = job.devices_per_node
             columns = [list(range(local, job.trial.gpus, size)) for local in range(size)]
