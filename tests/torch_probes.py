@@ -56,7 +56,7 @@ def simulated_runtime():
         get_device_capability=lambda *_: (9, 0),
         is_current_stream_capturing=lambda: False,
     )
-    runtime.cudart().cudaHostRegister.return_value = 0
+    runtime.cudart().cudaHostRegister.return_value = torch._C._cudart.cudaError.success
     vars(torch.cuda).update(vars(runtime))
     return runtime
 

@@ -73,6 +73,8 @@ class Dispatcher:
                 schedule.settle(turn, tally, None)
 
     def _take(self, tally: Tally, turn: Turn, nodes: Sequence[Node]) -> Sample:
+        for node in nodes:
+            node.agent.inventory()  # a node that died while idle does not count against the trial
         try:
             sample = self._sampler.take(tally.entry, nodes, turn.purpose, turn.round)
         except NodeLost as lost:

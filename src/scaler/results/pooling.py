@@ -139,6 +139,8 @@ class _Trial:
         self.warnings["throttled"] += bool(reasons)
         self.warnings["shared"] += any(gpu.other_processes for gpu in gpus)
         self.warnings["lost"] += any(gpu.lost for gpu in gpus)
+        if sample.measurement and sample.measurement.self_reported:
+            return  # it was watched through its start-up too, which would dilute the averages
         if busy := [gpu.utilisation for gpu in gpus if gpu.utilisation is not None]:
             self._collect(utilisation=fmean(busy))
         # Through power, as a GPU may be watched for less than the window. All GPUs, or nothing.

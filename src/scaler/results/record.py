@@ -1,6 +1,7 @@
 """`samples.jsonl`: appended durably by one writer, and read by anyone at any time."""
 
 import dataclasses
+import functools
 import json
 import logging
 import os
@@ -40,7 +41,12 @@ def read_samples(path: Path) -> Iterator[Sample]:
                     )
                 yield _SAMPLE.validate_json(line)
             except (ValueError, KeyError, TypeError):
-                log.warning("%s, line %d, is torn or damaged and is left out.", path, number)
+                _warn_once(f"{path}, line {number}, is torn or damaged and is left out.")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def encode(sample: Sample) -> bytes:

@@ -59,7 +59,7 @@ class CudaDevice(Device):
 
     def pin(self, tensor: Tensor) -> None:
         status = torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), tensor.nbytes, 0)
-        torch.cuda.check_error(int(status))
+        torch.cuda.check_error(status)
 
     def hand_over(self, tensor: Tensor) -> None:
         tensor.record_stream(torch.cuda.current_stream())

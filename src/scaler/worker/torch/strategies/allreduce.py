@@ -20,6 +20,8 @@ class AllReduce(Strategy):
             bucket_cap_mb=self.trial.bucket_mb,
             gradient_as_bucket_view=True,
         )
+        # Every hundredth update would read CUDA events, which fails inside a graph capture.
+        self._ddp._set_ddp_runtime_logging_sample_rate(2**30)
         if hook := COMPRESSORS.get(self.trial.compression):
             # DDP refuses PyTorch's bf16 hook, by its name, on anything but NCCL. Gloo has bf16.
             self._ddp.register_comm_hook(None, lambda group, bucket: hook(group, bucket))

@@ -25,9 +25,11 @@ class Neighbours:
 
         self.counterparts: Any = None  # the group of this local rank on every node
         if len(job.hosts) > 1:
-            size = job.devices_per_node
-            columns = [list(range(local, job.trial.gpus, size)) for local in range(size)]
-            self.counterparts, _ = dist.new_subgroups_by_enumeration(columns, NO_TIMEOUT, "gloo")
+            column = list(range(job.local_rank, job.trial.gpus, job.devices_per_node))
+            # Among its members alone: the other ranks would try to split the NCCL communicator.
+            self.counterparts = dist.new_group(
+                column, NO_TIMEOUT, "gloo", use_local_synchronization=True
+            )
 
     def share(self, rows: int, length: int, dtype: torch.dtype) -> Tensor:
         """A matrix that every rank of the node maps. Rows start on pages, to be pinned singly.
