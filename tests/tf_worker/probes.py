@@ -251,6 +251,12 @@ def fed(data, takes):
 
 
 def crops(size, count):
-    crop = tf.function(imagefolder.random_crop, autograph=False)
-    seeds = (tf.constant([index, 0]) for index in range(count))
-    return [[int(value) for value in crop(tf.constant(size), seed)] for seed in seeds]
+    def crop(index):
+        return tf.stack(imagefolder.random_crop(tf.constant(size), tf.stack([index, 0])))
+
+    return tf.function(tf.map_fn, autograph=False)(crop, tf.range(count)).numpy().tolist()
+
+
+def probed_for_gpus():
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    return entry.probe("cuda").problem

@@ -8,7 +8,12 @@ ON_GPUS = ("framework=tensorflow", "hardware=cuda", "steps=4")
 
 
 @pytest.mark.parametrize(
-    ("factory", "precision"), [("every_layer", "fp16"), ("every_layer", "bf16"), ("noisy", "fp32")]
+    ("factory", "precision"),
+    [
+        ("every_layer", "fp16"),
+        pytest.param("every_layer", "bf16", marks=pytest.mark.slow),
+        ("noisy", "fp32"),
+    ],
 )
 def test_every_operation_of_a_step_has_a_gpu_kernel(inside, job, custom, factory, precision):
     overrides = (f"precision={precision}", "strategy=ps_gpu", "gpus=2", "accumulate=2")
@@ -17,9 +22,11 @@ def test_every_operation_of_a_step_has_a_gpu_kernel(inside, job, custom, factory
     assert found["missing"] == []
 
 
-@pytest.mark.parametrize(("model", "cudnn"), [("ptb_lstm", True), ("lstm", False)])
-def test_lstms_are_traced_with_cudnn_unless_told_otherwise(inside, job, model, cudnn):
-    data = job(f"model={model}", f"model.cudnn={cudnn}", "batch_size=2")
+@pytest.mark.parametrize(
+    ("model", "precision", "cudnn"), [("ptb_lstm", "bf16", True), ("lstm", "fp32", False)]
+)
+def test_lstms_are_traced_with_cudnn_unless_told_otherwise(inside, job, model, precision, cudnn):
+    data = job(f"model={model}", f"precision={precision}", f"model.cudnn={cudnn}", "batch_size=2")
     found = inside("without_gpu_kernel", data)
     assert ("CudnnRNNV3" in found["ops"]) == cudnn
     assert found["missing"] == []
@@ -37,6 +44,10 @@ def test_a_process_opens_its_nodes_gpus_or_under_horovod_its_own(inside, job):
     }
     own = inside("opened_gpus", data | {"local_rank": 1}, [9, 0], True)
     assert (own["compute"], own["identities"], own["visible"]) == (["GPU:0"], ["GPU-b"], ["b"])
+
+
+def test_a_probe_that_finds_no_gpu_names_the_fix(inside):
+    assert "scaler env create tensorflow-gpu" in inside("probed_for_gpus")
 
 
 def test_old_cards_skip_bf16(inside, job):

@@ -5,6 +5,7 @@ import pytest
 
 IMAGE_MODELS = ["alexnet", "vgg16", "resnet50", "resnet152", "densenet121", "inception3"]
 SMALL_MODELS = ["fcn5", "ptb_lstm", "mlp", "lstm", "autoencoder"]
+SLOW_TO_BUILD = {"vgg16", "resnet152", "densenet121"}
 
 
 @pytest.fixture
@@ -12,7 +13,13 @@ def in_torch(rig):
     return lambda name, *arguments: rig.call("torch", f"tf_worker.torch_side:{name}", *arguments)
 
 
-@pytest.mark.parametrize("model", IMAGE_MODELS + SMALL_MODELS)
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name in SLOW_TO_BUILD else [])
+        for name in IMAGE_MODELS + SMALL_MODELS
+    ],
+)
 def test_parameters_and_flops(inside, in_torch, job, model):
     overrides = (f"model={model}", "batch_size=1", "model.optimizer.momentum=0")
     ours = inside("size_and_work", job(*overrides))

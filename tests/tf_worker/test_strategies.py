@@ -88,6 +88,11 @@ def test_placement(inside, job, custom, strategy, weights, sums, updates):
     assert found["listening"] == []
 
 
+def test_even_one_device_sends_its_gradients_through_the_host(inside, job, custom):
+    found = inside("placement", job(*custom("plain"), "strategy=replicated_cpu", "gpus=1"))
+    assert found["ran"]["_Recv"] == {HOST: 1, FIRST: 1}
+
+
 @pytest.mark.parametrize(
     ("nodes", "compression", "expected"),
     [
@@ -149,8 +154,8 @@ def test_across_nodes(inside, job, custom, strategy, transport):
     ("settings", "tolerance"),
     [
         ("gpus=2", 1e-5),
-        ("gpus=3 compile=eager", 1e-5),
-        ("gpus=2 compile=xla steps_per_call=2", 1e-5),
+        pytest.param("gpus=3 compile=eager", 1e-5, marks=pytest.mark.slow),
+        pytest.param("gpus=2 compile=xla steps_per_call=2", 1e-5, marks=pytest.mark.slow),
         ("gpus=2 compression=fp16", 1e-3),
     ],
 )

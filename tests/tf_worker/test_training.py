@@ -61,6 +61,15 @@ def test_the_layouts_compute_the_same_thing(inside, job, custom):
     assert nchw == pytest.approx(nhwc, rel=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("compile", ["eager", "graph", "xla"])
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_every_layer_trains_in_every_mode(rig, custom, compile, precision):
+    overrides = (f"compile={compile}", f"precision={precision}", "accumulate=2", *BRIEF)
+    sample = rig.sample(*custom("every_layer", "[3,20,20]"), *overrides)
+    assert sample.status == "ok", sample.note
+
+
 @pytest.mark.parametrize("settings", ["strategy=ps_gpu", "model.loss=tf_worker.specimens:huber"])
 def test_an_awkward_subclassed_model_trains_correctly(rig, custom, settings):
     (result,) = rig.verify(*custom("Awkward"), "gpus=2", settings)

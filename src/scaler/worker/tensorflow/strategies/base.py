@@ -50,7 +50,8 @@ class Strategy(ABC):
         """The total of one bucket over this process's devices."""
         flats = self.pack(bucket, gradients)
         with tf.device(meeting_place):
-            return tf.add_n(flats)
+            # The graph optimizer drops a sum of one tensor, and with it the trip. It keeps a check.
+            return tf.ensure_shape(tf.add_n(flats), flats[0].shape)
 
     def pack(self, bucket: Bucket, gradients: Gradients) -> list[Tensor]:
         pairs = zip(gradients, self.devices.compute, strict=True)
