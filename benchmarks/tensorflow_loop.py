@@ -18,7 +18,7 @@ from scaler.worker.spec import locate
 
 ONE_CORE = ("hardware=cpu", "gpus=1")
 # Each model's batch, warm-up steps, steps and pairs.
-CASES = {"mlp": (2048, 100, 1500, 7), "fcn5": (128, 2, 8, 7), "resnet50": (2, 2, 3, 3)}
+CASES = {"mlp": (2048, 100, 1000, 5), "fcn5": (128, 2, 6, 5), "resnet50": (2, 2, 3, 3)}
 
 
 def bare_loop(name: str, factory: str, batch: int, warmup_steps: int, steps: int) -> float:
