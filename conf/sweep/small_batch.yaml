@@ -9,4 +9,4 @@ hydra:
       hardware: auto,cpu
       batch_size: 1,32
       compile: eager,graph,xla,cuda_graph
-      steps_per_call: 1,100
+      steps_per_call: 1,10 # PyTorch/XLA unrolls a call, and takes minutes to compile 100 steps

@@ -56,7 +56,8 @@ def _measurement(trial: Trial, ranks: Sequence[RankReport]) -> Measurement:
         rank_ms=tuple(
             milliseconds
             for rank in ranks
-            for milliseconds in rank.facts.device_ms or [1000 * rank.window.own_s / slowest.steps]
+            for milliseconds in rank.facts.device_ms
+            or [1000 * rank.window.own_s / slowest.steps] * len(rank.facts.devices)
         ),
         compile_s=warmup.compile_s,
         warmup_s=warmup.warmup_s,

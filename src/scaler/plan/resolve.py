@@ -202,7 +202,9 @@ class Resolver:
         if config.batch_size == "max":
             settings["batch_size"] = "max"
         if trial.command:
-            settings = commands.known_settings(trial, settings, bool({"model", "model.name"} & point.own.keys()))
+            settings = commands.known_settings(
+                trial, settings, bool({"model", "model.name"} & point.own.keys())
+            )
             settings["command.source"] = self._sources.of_scripts(trial.command.argv)
         return {key: _scalar(value) for key, value in settings.items()}
 

@@ -78,5 +78,8 @@ def _tensorflow(trial: Trial, nodes: int) -> Iterator[str]:
         yield "eager TensorFlow cannot group steps into one call"
     if trial.layout == "nchw" and trial.model.takes_images and trial.hardware == "cpu":
         yield "TensorFlow has no NCHW convolutions on CPUs"
+    over_nccl = trial.hardware == "cuda" and trial.gpus > 1
+    if over_nccl and trial.compression == "bf16" and trial.strategy.variable_update == "allreduce":
+        yield "TensorFlow cannot send bf16 through NCCL"
     if nodes > 1 and trial.strategy.variable_update in ("parameter_server", "replicated"):
         yield f"TensorFlow's {trial.strategy.name} runs on one node; allreduce spans nodes"

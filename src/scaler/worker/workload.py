@@ -36,7 +36,9 @@ class Facts:
     skipped_updates: int = 0  # by the loss scale, since warm-up ended
     lstm_kernel: str | None = None  # cudnn, onednn or generic; None without an LSTM
     peak_memory_bytes: int | None = None  # the allocator's, on GPUs
-    device_ms: tuple[float, ...] = ()  # each device's own step time, if the process has several
+    device_ms: tuple[
+        float, ...
+    ] = ()  # each device's own step time, where one process drives several
     forward_flops: float | None = None  # per example, in matrix products and convolutions
     allreduce_ms: float | None = None  # of `gradient_bytes`, with nothing else running
 

@@ -1,7 +1,5 @@
 """TensorFlow as a `Framework`. Importing this loads all that is slow, and touches no device."""
 
-import importlib.metadata
-
 import keras
 import tensorflow as tf
 
@@ -21,8 +19,6 @@ OUT_OF_MEMORY = (
 
 def probe(hardware: Hardware) -> Probe:
     versions = {"tensorflow": tf.__version__, "keras": keras.__version__}
-    if horovod := next(iter(importlib.metadata.distributions(name="horovod")), None):
-        versions["horovod"] = horovod.version
     if hardware == "cpu":
         return Probe(versions)
 

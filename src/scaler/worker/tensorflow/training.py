@@ -146,7 +146,7 @@ class Training:
             allreduce_ms = controls.time_allreduce(
                 self.strategy.peers, self.devices.compute, trial.gpus, sum(sizes), wire_type
             )
-        if len(towers) > 1:
+        if len(towers) > 1 and not trial.strategy.keeps_replicas_equal:  # explain reads only these
             times = controls.time_towers(towers, eager=trial.compile == "eager")
             device_ms = tuple(ms / trial.accumulate for ms in times)
         return Facts(

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 
+from scaler.worker.spec import assign_owners
 from scaler.worker.tensorflow.buckets import fill_buckets
 from scaler.worker.tensorflow.devices import Tensor
 from scaler.worker.tensorflow.strategies.base import Gradients, Strategy, Updates
@@ -39,9 +40,6 @@ class DeviceServer(Server):
     """`ps_gpu`: each tensor goes to the device that holds the fewest elements so far."""
 
     def owners(self) -> list[str]:
-        held = dict.fromkeys(self.devices.compute, 0)
-        owners = []
-        for shape in self.shapes:
-            owners.append(min(held, key=held.__getitem__))
-            held[owners[-1]] += math.prod(shape)
-        return owners
+        compute = self.devices.compute
+        sizes = [math.prod(shape) for shape in self.shapes]
+        return [compute[owner] for owner in assign_owners(sizes, len(compute))]

@@ -1,0 +1,21 @@
+"""A record of every released format opens whole. The files in tests/formats never change."""
+
+import json
+
+import pytest
+from rig import TESTS, recorded
+
+import scaler
+from scaler.results.record import FORMAT, RECORD
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_it_opens_whole(version):
+    folder = TESTS / "formats" / str(version)
+    lines = [json.loads(line) for line in (folder / RECORD).read_text().splitlines()]
+    assert {line["format"] for line in lines} == {version}
+    assert [(s.status, s.settings) for s in recorded(folder)] == [
+        (line["status"], line["settings"]) for line in lines
+    ]
+    stored = [line["measurement"]["throughput"] for line in lines if line["measurement"]]
+    assert sorted(scaler.load(folder)["mean"].dropna()) == sorted(stored) != []
