@@ -44,7 +44,7 @@ def ddp() -> None:
             "images/sec, allreduce ÷ bare DDP",
             lambda: throughput(measure(*overrides(settings))),
             bare,
-            9,
+            7,
         )
 
 

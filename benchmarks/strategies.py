@@ -11,7 +11,7 @@ from harness import sweeps
 STRATEGIES = ("allreduce", "ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu")
 
 if __name__ == "__main__":
-    sweep = ["model=resnet50", "gpus=2", "samples=7", "steps=8", f"strategy={','.join(STRATEGIES)}"]
+    sweep = ["model=resnet50", "gpus=2", "samples=7", "steps=5", f"strategy={','.join(STRATEGIES)}"]
     with sweeps() as measure:
         samples = measure(*sweep, *sys.argv[1:])
     speed = {(s.settings["strategy"], s.round): s.measurement.throughput for s in samples}

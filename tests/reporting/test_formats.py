@@ -98,7 +98,8 @@ def test_a_spreadsheet_gets_no_formula(tmp_path, command):
 
 
 def test_latex_and_markdown_escape_names(tmp_path, command):
-    folder = write(tmp_path, *(trial(around(1), strategy=name) for name in NAMES))
+    trials = (trial(around(n), strategy=name, gpus=n) for name in NAMES for n in (1, 2))
+    folder = write(tmp_path, *trials)
     latex, markdown = (command("report", folder, "--format", form) for form in ("latex", "md"))
     assert r"a\_b\&c" in latex and r"\textless{}script\textgreater{}" in latex
     assert r"\$x\textasciicircum{}\{2\$" in latex and r"100.0\%" in latex
@@ -165,3 +166,11 @@ def test_every_column_is_documented():
 
 def test_a_folder_without_results_is_refused(tmp_path, command):
     assert "holds no samples.jsonl" in command("report", tmp_path, status=2)
+
+
+def test_a_table_leaves_out_what_says_nothing(tmp_path, command):
+    """Speed-up at one device count, and keys that only one of the frameworks has."""
+    own_loop = {"framework": "h2o", "bucket_mb": None, "command.argv": "train"}
+    table = command("report", write(tmp_path, trial(around(5)), trial(around(3), **own_loop)))
+    assert "h2o" in table
+    assert not [text for text in ("speed-up", "bucket_mb", "command.argv") if text in table]

@@ -44,6 +44,11 @@ class Section:
         return [row for row in self.rows if row.result.summary]
 
     @cached_property
+    def scales(self) -> bool:
+        """With one device count, every speed-up is 1 and says nothing."""
+        return len({row.result.gpus for row in self.measured}) > 1
+
+    @cached_property
     def curves(self) -> list[list[Row]]:
         """The measured rows of each trial, by device count."""
         curves: dict[Hashable, list[Row]] = {}
@@ -136,6 +141,8 @@ def split_settings(results: Sequence[Result]) -> tuple[dict[str, Scalar], tuple[
             values.discard(None)  # a skipped trial's software is unknown
         if len(values) == 1:
             shared[key] = values.pop()
+        elif len(values) == 2 and None in values and _is_implied(key, results):
+            continue  # only some frameworks have it, as when H2O stands beside PyTorch
         elif key not in ("gpus", "strategy", "ps_server", "variable_update"):
             varying.append(key)
     varying = [k for k in varying if not (k.startswith(_IMPLIED) and _is_implied(k, results))]

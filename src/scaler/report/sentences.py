@@ -96,7 +96,8 @@ def legend(section: Section) -> list[str]:
     if not rows:
         return []
     lines = [f"{section.unit}/sec is the whole job's: mean ± standard deviation over the samples."]
-    lines += _baselines(section)
+    if section.scales:
+        lines += _baselines(section)
     if any(row.verdict for row in rows):
         lines.append(
             f"* is recommended. slower: the best is at least {section.options.threshold * 100:g}%"

@@ -63,15 +63,18 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         return Column(heading, [cell(row) for row in rows])
 
     unit, seen = section.unit, [row.result.observed for row in rows]
-    columns = [
-        figures(f"{unit}/sec", _throughput),
-        figures("n", _samples),
+    scaling = [
         figures(
             "speed-up", lambda r: _ratio(r.scaling.speedup, ".2f", "×") if r.scaling else Cell()
         ),
         figures(
             "efficiency", lambda r: _ratio(r.scaling.efficiency, ".1%") if r.scaling else Cell()
         ),
+    ]
+    columns = [
+        figures(f"{unit}/sec", _throughput),
+        figures("n", _samples),
+        *(scaling if section.scales else []),
         text_column("verdict", [_verdict(row) for row in rows]),
     ]
     extras = [
