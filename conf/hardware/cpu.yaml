@@ -4,4 +4,4 @@ name: cpu
 profile:
   samples: 3
   warmup_steps: 2
-  min_steps: 3
+  min_steps: 2

@@ -7,6 +7,7 @@ pytestmark = pytest.mark.environment("h2o")
 H2O = ("framework=h2o", "model=autoencoder")
 
 
+@pytest.mark.slow
 def test_it_gives_a_self_reported_row(rig):
     sample = rig.sample(*H2O, "min_window_s=0.1")
     assert sample.status == "ok", sample.note

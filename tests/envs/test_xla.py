@@ -20,11 +20,13 @@ def test_it_reaches_the_same_weights_as_eager(rig):
     assert result.error < 1e-5 * result.moved
 
 
+@pytest.mark.slow
 def test_bf16_is_really_bf16(rig):
     (result,) = rig.verify(*XLA, "precision=bf16")
     assert 1e-4 * result.moved < result.error < 0.05 * result.moved
 
 
+@pytest.mark.slow
 def test_updates_that_overflow_fp16_leave_no_trace(rig):
     adam = ("model.optimizer.name=adam", "model.optimizer.eps=0.1", "model.optimizer.lr=0.01")
     (result,) = rig.verify(*XLA, *adam, "model.loss=envs.losses:loud", "precision=fp16", "steps=9")

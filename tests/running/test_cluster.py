@@ -140,6 +140,7 @@ def test_nodes_work_at_once_and_one_may_die_in_mid_sample(two_nodes, tmp_path):
     assert (tmp_path / "r" / samples[0].log).read_text().endswith("it/s\n")
 
 
+@pytest.mark.slow
 def test_gpus_are_asked_for_and_waited_for_and_their_types_kept_apart(cluster, cli, tmp_path):
     cluster.start_head(cpus=1)
     sweep = on(cluster, *ECHO, "command.argv=echo {gpus} it/s", "gpus=1,8", "samples=2")

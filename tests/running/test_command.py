@@ -25,6 +25,8 @@ def test_a_torchrun_script_gives_a_scaling_table(cli, tmp_path):
         "dist.init_process_group('gloo')\n"
         "dist.all_reduce(total := torch.tensor(100.0))\n"
         "print(f'{total.item()} images/sec')\n"
+        "dist.barrier()\n"
+        "dist.destroy_process_group()\n"
     )
     run = cli(
         "framework=command", "cluster=none", "hardware=cpu", "oversubscribe=true", "gpus=1,2",

@@ -127,6 +127,7 @@ def test_a_terminal_gets_a_live_bar(tmp_path):
     assert "[1/8]" not in shown.decode()
 
 
+@pytest.mark.slow
 def test_the_python_api_runs_twice_on_ray_in_one_process(tmp_path):
     code = (
         "import scaler\n"
@@ -142,6 +143,7 @@ def test_the_python_api_runs_twice_on_ray_in_one_process(tmp_path):
 def test_a_long_sweep_does_not_grow(tmp_path):
     driver = start(
         "model=mlp", "steps=2", "gpus=2", "strategy=ps_cpu,allreduce", "samples=250", "out=r",
+        "hardware=cpu", "oversubscribe=true",
         cwd=tmp_path, stderr=subprocess.DEVNULL,
     )  # fmt: skip
 

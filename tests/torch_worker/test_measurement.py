@@ -93,6 +93,7 @@ def test_lazy_layers(rig):
     assert rig.sample(*specimen("lazy"), "steps=1").measurement.parameters == 36
 
 
+@pytest.mark.slow
 def test_plain_spawning(rig):
     sample = rig.sample(*specimen("sleeper"), "steps=1", "start_method=spawn")
     assert (sample.status, sample.placement.start_method) == ("ok", "spawn")

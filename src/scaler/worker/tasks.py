@@ -2,8 +2,8 @@
 
 import contextlib
 import importlib
-import importlib.metadata
 import platform
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,12 +43,15 @@ def _framework(name: str) -> Framework:
 
 
 def probe(framework: str | None, hardware: Hardware) -> Installation:
-    packages = {
-        str(package.name).lower().replace("_", "-"): package.version
-        for package in reversed(list(importlib.metadata.distributions()))
-    }
     found = _framework(framework).probe(hardware) if framework else Probe()
-    return Installation(platform.python_version(), packages, found)
+    return Installation(platform.python_version(), _packages(), found)
+
+
+def _packages() -> dict[str, str]:
+    """From the names of their folders: importlib.metadata parses every README to tell the same."""
+    folders = (path for entry in reversed(sys.path) for path in Path(entry).glob("*-*.*-info"))
+    pairs = (folder.stem.split("-")[:2] for folder in folders)
+    return {name.lower().replace("_", "-"): version for name, version in pairs}
 
 
 def find(path: str) -> None:
