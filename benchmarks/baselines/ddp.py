@@ -51,5 +51,6 @@ def train(count: int) -> float:
 start = train(warmup)
 seconds = train(steps) - start
 if rank == 0:
-    print(dist.get_world_size() * batch * steps / seconds)
-dist.destroy_process_group()
+    print(dist.get_world_size() * batch * steps / seconds, flush=True)
+dist.barrier()
+os._exit(0)  # Gloo's threads sometimes abort the interpreter as it shuts down

@@ -21,12 +21,12 @@ def script(rig, tmp_path):
 @pytest.mark.offline
 def test_a_torchrun_script_gives_a_scaling_table(cli, tmp_path):
     (tmp_path / "train.py").write_text(
-        "import torch, torch.distributed as dist\n"
+        "import os, torch, torch.distributed as dist\n"
         "dist.init_process_group('gloo')\n"
         "dist.all_reduce(total := torch.tensor(100.0))\n"
-        "print(f'{total.item()} images/sec')\n"
+        "print(f'{total.item()} images/sec', flush=True)\n"
         "dist.barrier()\n"
-        "dist.destroy_process_group()\n"
+        "os._exit(0)\n"  # Gloo's threads sometimes abort the interpreter as it shuts down
     )
     run = cli(
         "framework=command", "cluster=none", "hardware=cpu", "oversubscribe=true", "gpus=1,2",

@@ -1,6 +1,5 @@
 """Batches: one resident on the device, or images decoded on the CPU."""
 
-import itertools
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -122,5 +121,5 @@ class Decoder(Dataset[tuple[Tensor, int]]):
 
 def _epochs(shard: Sequence[int], seed: int) -> Iterator[int]:
     shuffler = random.Random(seed)
-    for _ in itertools.count():
+    while True:
         yield from shuffler.sample(shard, len(shard))
