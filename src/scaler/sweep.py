@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import shutil
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -60,6 +61,7 @@ class Sweep:
         """Take the missing samples, and return the exit status. Publishes however it ends."""
         with contextlib.ExitStack() as stack:
             record = stack.enter_context(Record(self.folder))
+            stack.callback(self._drop_unused_folder)
             mirror = None
             if url := self.plan.options.mirror:
                 mirror = stack.enter_context(contextlib.closing(Mirror(url, record)))
@@ -130,6 +132,11 @@ class Sweep:
     def _stop(self, reason: str) -> int:
         self.reporter.say(f"Stopped: {reason} To resume:\n  {self.command}")
         return 1
+
+    def _drop_unused_folder(self) -> None:
+        """A folder that scaler named itself is litter if nothing was recorded in it."""
+        if not self.plan.options.out and not self.has_results:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def _publish(self) -> None:
         if not self.has_results:

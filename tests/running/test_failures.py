@@ -7,7 +7,7 @@ import pytest
 from rig import is_running, recorded, scaler_command, scaler_environment, specimen
 
 from scaler.cluster.supervisor import Failure, first_cause
-from scaler.errors import SweepStopped
+from scaler.errors import SweepStopped, UsageError
 
 QUICK = ("gpus=2", "steps=3")
 
@@ -92,6 +92,14 @@ def test_a_missing_framework_gives_the_install_command(cli, tmp_path):
     run = cli("framework=tensorflow", "framework.python=bare/bin/python", "cluster=none")
     assert run.returncode == 2
     assert "pip install tensorflow" in run.stderr
+    assert not list((tmp_path / "runs").iterdir())
+
+
+@pytest.mark.parametrize("factory", ["nowhere:build", "specimens:nothing"])
+def test_a_factory_that_cannot_be_loaded_is_refused_before_any_sample(rig, factory):
+    with pytest.raises(UsageError, match=f"cannot load model.factory={factory}"):
+        rig.samples(*specimen(factory))
+    assert not recorded(rig.folder)
 
 
 def test_a_full_disk_stops_the_sweep_cleanly(tmp_path):
