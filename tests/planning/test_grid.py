@@ -132,6 +132,13 @@ def test_a_batch_clears_the_sweeps_global_batch(own_sweep):
 def test_steps_that_someone_set_do_not_grow():
     (planned,) = trials("steps=7")
     assert (planned.trial.steps, planned.trial.min_window_s) == (7, 0)
+    assert (planned.settings["steps"], planned.settings.get("min_steps")) == (7, None)
+
+
+@pytest.mark.parametrize("framework", ["torch", "h2o"])
+def test_a_count_that_may_grow_is_not_called_steps(framework):
+    (planned,) = trials(f"framework={framework}", "model=autoencoder", "min_steps=7")
+    assert (planned.settings.get("steps"), planned.settings["min_steps"]) == (None, 7)
 
 
 @pytest.mark.parametrize("out", ["~/r", "2024.10", "runs/é", "a,b", "${x}", "a b", "1"])

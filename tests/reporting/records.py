@@ -30,7 +30,7 @@ SETTINGS = {
     "data.path": None,
     "data.workers": None,
     "warmup_steps": 10,
-    "steps": 100,
+    "min_steps": 100,
     "min_window_s": 2.0,
     "seed": 0,
     "devices": None,

@@ -174,3 +174,8 @@ def test_a_table_leaves_out_what_says_nothing(tmp_path, command):
     table = command("report", write(tmp_path, trial(around(5)), trial(around(3), **own_loop)))
     assert "h2o" in table
     assert not [text for text in ("speed-up", "bucket_mb", "command.argv") if text in table]
+
+
+def test_the_heading_leaves_out_what_the_strategies_imply(tmp_path, command):
+    rows = (trial(around(100), strategy=name) for name in ("allreduce", "independent"))
+    assert "ps_server" not in command("report", write(tmp_path, *rows))

@@ -88,7 +88,8 @@ def known_settings(trial: Trial, settings: dict[str, Any], named_model: bool) ->
 def values(trial: Trial, settings: Mapping[str, Scalar]) -> dict[str, Scalar]:
     """What the placeholders stand for."""
     params = trial.command.params if trial.command else {}
-    filled = {**settings, **params, "global_batch_size": trial.gpus * trial.batch_size}
+    filled = {**settings, "steps": trial.steps, **params}
+    filled["global_batch_size"] = trial.gpus * trial.batch_size
     return {name: value for name, value in filled.items() if value is not None}
 
 

@@ -16,7 +16,10 @@ from scaler.stats.stopping import MIN_SAMPLES
 from scaler.units import duration
 
 ALWAYS_SHOWN = ("framework", "model", "strategy", "gpus", "batch_size")
-SHARED = ("hardware", "precision", "compile", "layout", "data", "warmup_steps", "steps")
+SHARED = (
+    *("hardware", "precision", "compile", "layout", "data"),
+    *("warmup_steps", "steps", "min_steps", "min_window_s"),
+)
 
 
 def preview(plan: Plan) -> str:
@@ -42,7 +45,8 @@ def preview(plan: Plan) -> str:
 
     runnable = [planned for planned in trials if not planned.skip]
     devices = " and ".join(sorted({str(planned.hardware["device"]) for planned in trials}))
-    shared = " ".join(f"{k}={first[k]}" for k in SHARED if k not in keys and first[k] is not None)
+    stated = [key for key in SHARED if key not in keys and first.get(key) is not None]
+    shared = " ".join(f"{key}={first[key]}" for key in stated)
     summary = f"{len(trials)} trials, {len(trials) - len(runnable)} of them skipped, on {devices}."
     return "\n".join([*table, "", summary, shared, _estimate(plan, runnable, remote)])
 

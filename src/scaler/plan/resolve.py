@@ -206,6 +206,8 @@ class Resolver:
                 trial, settings, bool({"model", "model.name"} & point.own.keys())
             )
             settings["command.source"] = self._sources.of_scripts(trial.command.argv)
+        if settings["min_window_s"]:  # the count is then only a floor
+            settings["min_steps"] = settings.pop("steps")
         return {key: _scalar(value) for key, value in settings.items()}
 
     def _chosen(self, config: Config, trial: Trial, nodes: int) -> Sequence[str]:

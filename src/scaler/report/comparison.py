@@ -79,7 +79,7 @@ def _heading(comparison: Comparison) -> list[str]:
     ]
     if comparison.changes:
         shared = split_settings([*old, *new])[0]
-        named = {"model": shared.get("model"), **headline(shared)}
+        named = {"model": shared.get("model"), **headline([*old, *new], shared)}
         heading += [" ".join(f"{k}={spelled(v)}" for k, v in named.items() if v is not None)]
     if any(result.on_cpu for result in (*old, *new)):
         heading.append(sentences.CPU_WARNING)

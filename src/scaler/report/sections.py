@@ -67,7 +67,7 @@ class Section:
 
     @property
     def headline_settings(self) -> dict[str, Scalar]:
-        return headline(self.shared)
+        return headline([row.result for row in self.rows], self.shared)
 
     def label(self, row: Row) -> str:
         return variant(row.result, self.varying)
@@ -112,15 +112,16 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
     return Section(title, tuple(rows), varying, tuple(outer), shared, options)
 
 
-def headline(shared: Mapping[str, Scalar]) -> dict[str, Scalar]:
+def headline(results: Sequence[Result], shared: Mapping[str, Scalar]) -> dict[str, Scalar]:
     """The shared settings that a reader needs, without the model's whole definition."""
     custom = shared.get("model") == "custom"
+    named = all("strategy" in result.settings for result in results)
     return {
         key: value
         for key, value in shared.items()
         if key not in ("model", "hardware", "gpus", "command.source")
         and not key.startswith(ENVIRONMENT)
-        and (key not in ("ps_server", "variable_update") or "strategy" not in shared)
+        and (key not in ("ps_server", "variable_update") or not named)
         and (key not in _NEUTRAL or _NEUTRAL[key] != value)
         and (
             not key.startswith("model.")

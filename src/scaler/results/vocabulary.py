@@ -35,7 +35,7 @@ SETTINGS = (
     *("framework", "model", "mode", "data", "batch_size", "global_batch_size", "gpus", "strategy"),
     *("ps_server", "variable_update", "hardware", "precision", "compile", "layout", "devices"),
     *("steps_per_call", "accumulate", "bucket_mb", "compression", "steps", "warmup_steps"),
-    *("min_window_s", "seed", "all_reduce_spec", "xla", "amp", DEVICE),
+    *("min_steps", "min_window_s", "seed", "all_reduce_spec", "xla", "amp", DEVICE),
 )
 DOTTED = ("model.", "data.", "framework.", "command.", "params.", "hardware.", "software.")
 CLASSIC_DATA = {"synthetic": "synth", "imagefolder": "real"}

@@ -17,7 +17,7 @@ _UNDER_TEST = ("software.", "model.source", "command.source")
 # What may be an axis of either side, but otherwise says where or for how long a trial ran.
 _CIRCUMSTANCES = (
     *(DEVICE, "framework.python", "devices", "data.path", "seed"),
-    *("steps", "warmup_steps", "min_window_s"),
+    *("steps", "min_steps", "warmup_steps", "min_window_s"),
 )
 _ESSENTIAL = ("model", "gpus", "mode")
 

@@ -18,7 +18,7 @@ _FOLLOWERS = {
     "framework.python": ("software.",),
     "hardware": (
         *("hardware.", "software.", "framework.python", "precision", "batch_size"),
-        *("steps", "warmup_steps", "min_window_s"),
+        *("steps", "min_steps", "warmup_steps", "min_window_s"),
     ),
     "data": ("data.",),
     "model": ("model.", "batch_size"),
