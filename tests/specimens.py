@@ -52,6 +52,14 @@ def unused():
     return model
 
 
+def flattening():
+    class Flattening(nn.Linear):
+        def forward(self, images):
+            return super().forward(images.view(len(images), -1))
+
+    return Flattening(3 * 4 * 4, 4)
+
+
 def lazy():
     return nn.LazyLinear(4)
 

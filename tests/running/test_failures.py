@@ -7,7 +7,7 @@ import pytest
 from rig import is_running, recorded, scaler_command, scaler_environment, specimen
 
 from scaler.cluster.supervisor import Failure, first_cause
-from scaler.errors import SweepStopped, UsageError
+from scaler.errors import SweepStopped
 
 QUICK = ("gpus=2", "steps=3")
 
@@ -95,11 +95,19 @@ def test_a_missing_framework_gives_the_install_command(cli, tmp_path):
     assert not list((tmp_path / "runs").iterdir())
 
 
-@pytest.mark.parametrize("factory", ["nowhere:build", "specimens:nothing"])
-def test_a_factory_that_cannot_be_loaded_is_refused_before_any_sample(rig, factory):
-    with pytest.raises(UsageError, match=f"cannot load model.factory={factory}"):
-        rig.samples(*specimen(factory))
-    assert not recorded(rig.folder)
+@pytest.mark.parametrize(
+    ("model", "fix"),
+    [
+        (specimen("not_a_model"), "not a torch.nn.Module"),
+        (specimen("flattening", "[3,4,4]"), "layout=nchw"),
+        (specimen("convolutional", "[8,8,3]"), "Check model.input_shape=[8,8,3]"),
+        (specimen("plain", "[9]"), "Check model.input_shape=[9]"),
+        ((*specimen("plain"), "model.num_classes=5"), "Set model.num_classes=4"),
+    ],
+)
+def test_a_model_that_does_not_fit_its_settings_is_told_what_to_change(rig, model, fix):
+    sample = rig.sample(*model, "steps=1")
+    assert (sample.status, fix in sample.note) == ("failed", True), sample.note
 
 
 def test_a_full_disk_stops_the_sweep_cleanly(tmp_path):

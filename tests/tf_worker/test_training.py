@@ -83,6 +83,7 @@ def test_an_awkward_subclassed_model_trains_correctly(rig, custom, settings):
         ("all_frozen", "", "failed", "no trainable variable"),
         ("Untracked", "", "failed", "gain is a tf.Variable"),
         ("plain", "model.task=reconstruct model.loss=mse", "failed", "for targets of shape (4, 8)"),
+        ("plain", "model.num_classes=5", "failed", "Set model.num_classes=4"),
         ("off_device", "", "failed", "GPU:0"),
         ("gigantic", "", "oom", "OOM when allocating"),
         ("not_a_number", "precision=fp16", "diverged", "nan"),

@@ -60,6 +60,14 @@ class Model:
     def takes_images(self) -> bool:
         return len(self.input_shape) == 3
 
+    def check_logits(self, width: int | None) -> None:
+        """On a GPU, a label beyond the logits is a bare device-side assert, or a NaN loss."""
+        if self.loss == "cross_entropy" and width is not None and width < self.num_classes:
+            raise ValueError(
+                f"the model's last dimension has {width} outputs, and the labels have "
+                f"{self.num_classes} classes. Set model.num_classes={width}."
+            )
+
 
 @dataclass(frozen=True)
 class Strategy:

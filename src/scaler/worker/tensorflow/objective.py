@@ -56,7 +56,9 @@ class Objective:
                 own.assign(value, read_value=False)
 
         outputs = tf.nest.map_structure(_widen, outputs)
-        if self.spec.loss in LOSSES and not tf.is_tensor(outputs):
+        if tf.is_tensor(outputs):
+            self.spec.check_logits(outputs.shape[-1] if outputs.shape.rank else None)
+        elif self.spec.loss in LOSSES:
             raise TypeError(
                 f"the model returns a {type(outputs).__name__}, and {self.spec.loss} needs a "
                 "tensor. Return the logits, or set model.loss=module:function."

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 import sys
 from collections.abc import Callable
 
@@ -43,7 +44,9 @@ class Objective(nn.Module):
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         outputs = self.model(inputs)
-        if self.spec.loss in LOSSES and not isinstance(outputs, Tensor):
+        if isinstance(outputs, Tensor):
+            self.spec.check_logits(outputs.shape[-1] if outputs.dim() else None)
+        elif self.spec.loss in LOSSES:
             raise TypeError(
                 f"the model returns a {type(outputs).__name__}, and {self.spec.loss} needs a "
                 "tensor. Return the logits, or set model.loss=module:function."
@@ -87,6 +90,16 @@ def build_objective(trial: Trial, place: torch.device) -> Objective:
     if spec.takes_images:
         objective.to(memory_format=memory_format(trial))
     return objective
+
+
+def likely_fix(error: RuntimeError, trial: Trial) -> str | None:
+    """PyTorch's commonest complaints about a model are really about scaler's settings."""
+    text, shape = str(error), ",".join(map(str, trial.model.input_shape))
+    if "view size is not compatible" in text and memory_format(trial) == torch.channels_last:
+        return "Or set layout=nchw, since nhwc makes the tensors channels-last."
+    if re.search(r"expected input\[|shapes cannot be multiplied", text):
+        return f"Check model.input_shape=[{shape}]: it is one example's, and images are [C,H,W]."
+    return None
 
 
 def memory_format(trial: Trial) -> torch.memory_format:

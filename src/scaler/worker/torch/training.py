@@ -17,7 +17,7 @@ from scaler.worker.torch import inspection
 from scaler.worker.torch.cuda import CudaDevice
 from scaler.worker.torch.data import ImageFolder, Synthetic
 from scaler.worker.torch.device import Batch, Device
-from scaler.worker.torch.objective import build_objective
+from scaler.worker.torch.objective import build_objective, likely_fix
 from scaler.worker.torch.strategies.base import Strategy
 from scaler.worker.workload import Facts
 
@@ -54,7 +54,12 @@ class Training:
         self.maximum = self.strategy.maximum
 
     def call(self) -> None:
-        self._loss = self._train(self._data.take(self.trial.steps_in_call))
+        try:
+            self._loss = self._train(self._data.take(self.trial.steps_in_call))
+        except RuntimeError as error:
+            if fix := likely_fix(error, self.trial):
+                raise RuntimeError(f"{str(error).rstrip('.')}. {fix}") from error
+            raise
 
     def _updates(self, batches: Sequence[Batch]) -> Tensor:
         for first in range(0, len(batches), self.trial.accumulate):
