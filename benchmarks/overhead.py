@@ -44,7 +44,7 @@ def ddp() -> None:
             "images/sec, allreduce ÷ bare DDP",
             lambda: throughput(measure(*overrides(settings))),
             bare,
-            7,
+            21,  # one pair is good to about 8%, and the claim is about 2%
         )
 
 

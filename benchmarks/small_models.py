@@ -57,6 +57,9 @@ def main() -> None:
         ours = best(measure, "model=autoencoder")
         fit = functools.partial(on_core, scalers_core(measure), keras_fit)
         ratio("autoencoder: best ÷ keras.fit", ours, fit, 3)
+        # `fit` hands each batch from one thread to another, so a single core is hard on it.
+        unconfined = functools.partial(on_core, None, keras_fit)
+        ratio("autoencoder: best ÷ keras.fit on every core", ours, unconfined, 3)
         if envs.interpreter("h2o", "h2o"):
             h2o = measured(measure, "framework=h2o", "model=autoencoder")
             ratio("autoencoder: best ÷ H2O", ours, h2o, 3)

@@ -56,8 +56,8 @@ def scalers_core(measure: Measure) -> int:
     return int(sample.placement.devices[0].removeprefix("cpu:"))
 
 
-def on_core(core: int, function: Callable[..., float], *arguments: object) -> float:
-    """Run `function` in a new TensorFlow process that has that core and one thread."""
+def on_core(core: int | None, function: Callable[..., float], *arguments: object) -> float:
+    """Run `function` in a new TensorFlow process: on that core with one thread, or unconfined."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     forks = multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(["__main__", "scaler.worker.tensorflow.entry"])
@@ -65,13 +65,14 @@ def on_core(core: int, function: Callable[..., float], *arguments: object) -> fl
         return process.submit(function, *arguments).result()
 
 
-def _confine(core: int) -> None:
+def _confine(core: int | None) -> None:
     import tensorflow as tf
 
-    os.sched_setaffinity(0, {core})
     tf.config.set_visible_devices([], "GPU")
-    tf.config.threading.set_intra_op_parallelism_threads(1)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
+    if core is not None:
+        os.sched_setaffinity(0, {core})
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
 
 
 def measured(measure: Measure, *overrides: str) -> Callable[[], float]:
