@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 
 import pytest
 from isolation import ISOLATED
@@ -11,6 +12,13 @@ from scaler.hardware.inventory import read_inventory
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure():
+    # Under nohup or `&` these are ignored. Children would inherit that, but not a handler.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @functools.cache

@@ -44,7 +44,8 @@ def placement(data):
     ran = collections.defaultdict(collections.Counter)
     for function in context.export_run_metadata().function_graphs:
         for node in (node for graph in function.partition_graphs for node in graph.node):
-            ran[node.op][short(node.device)] += 1
+            # On CPUs that have its instructions, oneDNN stands in for some operations.
+            ran[node.op.removeprefix("_Mkl")][short(node.device)] += 1
     optimizers = [optimizer for each in training.replicas for optimizer in each.optimizers]
     return {
         "weights": [[short(w.device) for w in each.weights] for each in training.replicas],
