@@ -85,7 +85,8 @@ def test_an_awkward_subclassed_model_trains_correctly(rig, custom, settings):
         ("plain", "model.task=reconstruct model.loss=mse", "failed", "for targets of shape (4, 8)"),
         ("plain", "model.num_classes=5", "failed", "Set model.num_classes=4"),
         ("off_device", "", "failed", "GPU:0"),
-        ("gigantic", "", "oom", "OOM when allocating"),
+        # The allocator waits ten seconds for memory to come free.
+        pytest.param("gigantic", "", "oom", "OOM when allocating", marks=pytest.mark.slow),
         ("not_a_number", "precision=fp16", "diverged", "nan"),
     ],
 )

@@ -107,7 +107,8 @@ def test_buckets_leave_while_the_backward_pass_is_still_running(rig):
     assert sent["total"] > sent["before"]
 
 
-@pytest.mark.parametrize("strategy", ["ps_gpu", pytest.param("allreduce", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ps_gpu", "allreduce"])
 def test_compiled(rig, strategy):
     model = specimen("plain")
     assert_exact(
