@@ -21,9 +21,9 @@ Measure = Callable[..., list[Sample]]
 
 
 @contextlib.contextmanager
-def sweeps(cluster: str = "cluster=none") -> Iterator[Measure]:
+def sweeps() -> Iterator[Measure]:
     """A function from overrides to samples (one a trial, unless told). Imports are paid once."""
-    base = [cluster, "samples=1"]
+    base = ["cluster=none", "samples=1"]
     with open_cluster(plan_sweep(base), print) as nodes:
 
         def measure(*overrides: str) -> list[Sample]:

@@ -1,6 +1,6 @@
 """What scaler itself costs: against a bare DDP loop, against a shell loop, and in planning.
 
-python benchmarks/overhead.py [ddp] [sweep] [plan]
+python benchmarks/overhead.py [ddp] [ddp-no-ray] [sweep] [plan]
 """
 
 import os
@@ -11,7 +11,7 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-from harness import ratio, scaler, seconds, sweeps, throughput
+from harness import ratio, scaler, seconds, throughput
 
 from scaler.results.record import read_samples
 
@@ -31,7 +31,7 @@ def torchrun(settings: dict[str, object]) -> list[str]:
     return [str(launcher), *options, str(script), *map(str, settings.values())]
 
 
-def ddp() -> None:
+def ddp(cluster: str, pairs: int) -> None:
     settings = {"model": "resnet50", "batch_size": 2, "warmup_steps": 3, "steps": 10}
 
     def bare() -> float:
@@ -39,13 +39,13 @@ def ddp() -> None:
             subprocess.check_output(torchrun(settings), env=LOOPBACK, stderr=subprocess.DEVNULL)
         )
 
-    with sweeps("cluster=local") as measure:
-        ratio(
-            "images/sec, allreduce ÷ bare DDP",
-            lambda: throughput(measure(*overrides(settings))),
-            bare,
-            21,  # one pair is good to about 8%, and the claim is about 2%
-        )
+    def ours() -> float:
+        # The whole command each time, so that no idle Ray slows the bare loop.
+        with tempfile.TemporaryDirectory() as out:
+            seconds(scaler(*overrides(settings), f"cluster={cluster}", "samples=1", f"out={out}"))
+            return throughput(list(read_samples(Path(out))))
+
+    ratio(f"images/sec, allreduce with cluster={cluster} ÷ bare DDP", ours, bare, pairs)
 
 
 def sweep() -> None:
@@ -82,5 +82,11 @@ def plan() -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["ddp", "sweep", "plan"]:
-        {"ddp": ddp, "sweep": sweep, "plan": plan}[name]()
+    parts = {
+        "ddp": lambda: ddp("local", 21),
+        "ddp-no-ray": lambda: ddp("none", 13),
+        "sweep": sweep,
+        "plan": plan,
+    }
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -12,7 +12,7 @@ from scaler.cluster.nodes import LOOPBACK, Node, NodeLost
 from scaler.cluster.supervisor import Failure, first_cause
 from scaler.cluster.survey import Entry
 
-POLL_S = 0.5
+POLL_S = 1  # only bounds the answer to Ctrl-C: a sample's end is heard at once
 
 
 class Cancelled(Exception):

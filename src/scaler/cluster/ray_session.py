@@ -33,6 +33,13 @@ MAX_TEMP_PATH = 20
 # On Linux too, this stops Ray from finding its own address by way of a public DNS server.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 TOKEN = secrets.token_hex()  # one for the process, because Ray keeps the first that it reads
+# Ray shares the ranks' cores. Left alone, it also starts them at a lower priority than its own.
+UNOBTRUSIVE = {
+    "RAY_worker_niceness": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+}
 QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
 
@@ -67,6 +74,7 @@ def _head(home: Path) -> Iterator[str]:
     # Without this file in its home, a new head asks the cloud metadata addresses where it is.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     environment = os.environ | {
+        **UNOBTRUSIVE,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": os.pathsep.join(inherited_path()),

@@ -17,7 +17,7 @@ from scaler.cluster.forkserver import ForkServer, ServerDied
 from scaler.results.sample import Status
 from scaler.worker.rank import Order
 
-POLL_S = 0.25
+POLL_S = 0.5
 # A peer can notice that a rank has crashed a moment before the kernel reports it.
 GRACE_S = 0.2
 # What a rank says when the fault is another's.
@@ -109,7 +109,7 @@ class Supervisor:
             if process.pipe_open:
                 poller.register(process.pipe, select.POLLIN)
         # A closed pipe means that an exit is about to be reported.
-        patience = POLL_S if all(process.pipe_open for process in waiting) else POLL_S / 10
+        patience = POLL_S if all(process.pipe_open for process in waiting) else POLL_S / 20
         readable = dict(poller.poll(1000 * patience * wait))
         for process in waiting:
             if process.pipe in readable:
