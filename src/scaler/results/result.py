@@ -9,6 +9,7 @@ from scaler.results.sample import Status
 from scaler.serial import Scalar
 
 STRATEGY_KEYS = ("strategy", "ps_server", "variable_update")
+DURATION_KEYS = ("steps", "min_steps", "warmup_steps", "min_window_s")
 DEVICE = "hardware.device"
 ENVIRONMENT = ("hardware.", "software.")
 

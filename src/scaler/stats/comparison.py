@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scaler.results.result import DEVICE, ENVIRONMENT, STRATEGY_KEYS, Result
+from scaler.results.result import DEVICE, DURATION_KEYS, ENVIRONMENT, STRATEGY_KEYS, Result
 from scaler.serial import Scalar
 from scaler.stats.flags import NOISY
 from scaler.stats.inference import Interval, holm, mean_of, ratio
@@ -17,7 +17,7 @@ _UNDER_TEST = ("software.", "model.source", "command.source")
 # What may be an axis of either side, but otherwise says where or for how long a trial ran.
 _CIRCUMSTANCES = (
     *(DEVICE, "framework.python", "devices", "data.path", "seed"),
-    *("steps", "min_steps", "warmup_steps", "min_window_s"),
+    *DURATION_KEYS,
 )
 _ESSENTIAL = ("model", "gpus", "mode")
 

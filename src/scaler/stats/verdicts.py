@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scaler.results.result import STRATEGY_KEYS, Result
+from scaler.results.result import DURATION_KEYS, STRATEGY_KEYS, Result
 from scaler.stats.inference import ALPHA, Estimate, deviation, holm, mean_of, samples_needed
 
 SIMPLEST = ("ps_cpu", "allreduce", "nccl")
@@ -18,7 +18,7 @@ _FOLLOWERS = {
     "framework.python": ("software.",),
     "hardware": (
         *("hardware.", "software.", "framework.python", "precision", "batch_size"),
-        *("steps", "min_steps", "warmup_steps", "min_window_s"),
+        *DURATION_KEYS,
     ),
     "data": ("data.",),
     "model": ("model.", "batch_size"),
