@@ -151,7 +151,7 @@ def overflow_on_one_device(data):
     training = build(data)
     inputs = training.towers[-1].feed._inputs
     good, history = inputs.numpy(), []
-    training.mark()
+    training.open_window()
     for batch in (good, good * np.inf, good, good, good):
         inputs.assign(batch)
         training.call()

@@ -57,7 +57,6 @@ class Training:
 
         self._calls = 0
         self._skipped_before = 0
-        self._in_window = False
 
     def update(self) -> None:
         """One update of every replica."""
@@ -112,10 +111,14 @@ class Training:
             tower.feed.drain()
         return True
 
+    def open_window(self) -> None:
+        self._newly_skipped()
+        if self.trial.hardware == "cuda":
+            # The autotuners tried algorithms whose workspace no later step needs.
+            for device in self.devices.compute:
+                tf.config.experimental.reset_memory_stats(device)
+
     def mark(self) -> float:
-        if not self._in_window:
-            self._in_window = True
-            self._newly_skipped()
         return perf_counter()
 
     def elapsed_ms(self, start: float, end: float) -> float:
