@@ -65,11 +65,11 @@ def observe(machine) -> None:
 
 def main() -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    import fake_nvml
+    from simulated_gpus import nvml
 
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as folder:
-        machine = fake_nvml.machine(Path(folder), "h100")
+        machine = nvml.machine(Path(folder), "h100")
         # The loader reads LD_LIBRARY_PATH when a process starts, so the monitor needs a new one.
         os.environ.update(machine.env)
         observer = SPAWN.Process(target=observe, args=(machine,))

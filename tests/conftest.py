@@ -5,6 +5,7 @@ import signal
 import pytest
 from isolation import ISOLATED
 from rig import Rig, run_scaler
+from simulated_gpus.machine import SimulatedGpus, why_unavailable
 
 from scaler import envs
 from scaler.hardware.inventory import read_inventory
@@ -26,15 +27,23 @@ def gpu_count():
     return len(read_inventory().gpus)
 
 
+def require_gpus(item, count=1, real=None):
+    """`real` names what the test needs that the simulation lacks."""
+    if gpu_count() >= count:
+        return
+    # Where there is any card, nothing that is marked `gpu` may pass on the simulation instead.
+    if gpu_count() or real or "gpu_rig" not in item.fixturenames:
+        purpose = f" for {real}" if real else ""
+        pytest.skip(f"needs {count} real GPU(s){purpose}, and this machine has {gpu_count()}")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("slow: `make test-all` runs it")
     if item.get_closest_marker("offline") and not ISOLATED:
         pytest.skip("needs a network namespace, to keep it from contacting other hosts")
     for marker in item.iter_markers("gpu"):
-        needed = marker.args[0] if marker.args else 1
-        if gpu_count() < needed:
-            pytest.skip(f"needs {needed} NVIDIA GPU(s), and this machine has {gpu_count()}")
+        require_gpus(item, *marker.args, **marker.kwargs)
     for marker in item.iter_markers("environment"):
         name = marker.args[0]
         if not any(envs.interpreter(name, f) for f in ("torch", "tensorflow", "h2o")):
@@ -45,6 +54,40 @@ def pytest_runtest_setup(item):
 def rig(tmp_path_factory):
     """One node agent for the whole session, so that each framework is imported once."""
     rig = Rig(tmp_path_factory)
+    yield rig
+    rig.close()
+
+
+@pytest.fixture(scope="session")
+def simulation(tmp_path_factory):
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    return SimulatedGpus(tmp_path_factory.mktemp("gpus"))
+
+
+@pytest.fixture
+def simulated_gpus(simulation):
+    """The GPUs under `simulated_rig`, for one test to change. Give their `env` to `cli`."""
+    simulation.reset()
+    yield simulation
+    simulation.reset()
+
+
+@pytest.fixture(scope="session")
+def simulated_rig(tmp_path_factory, simulation):
+    """A rig on eight simulated GPUs, whatever this machine has."""
+    rig = Rig(tmp_path_factory, "cuda", simulation)
+    yield rig
+    rig.close()
+
+
+@pytest.fixture(scope="session")
+def gpu_rig(tmp_path_factory, request):
+    """A rig on this machine's GPUs, or on simulated ones if it has none. Mark the test `gpu`."""
+    if not gpu_count():
+        yield request.getfixturevalue("simulated_rig")
+        return
+    rig = Rig(tmp_path_factory, "cuda")
     yield rig
     rig.close()
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from scaler.cluster.agent import Agent
 from scaler.cluster.assignment import Runtime
@@ -55,18 +56,30 @@ class Rig:
 
     DEFAULTS = ("cluster=none", "hardware=cpu", "oversubscribe=true", "samples=1", "timeout_s=240")
 
-    def __init__(self, folders):
+    def __init__(self, folders, hardware="cpu", simulation=None):
         self._folders = folders
-        with contextlib.chdir(TESTS):
+        self._simulation = simulation
+        self.defaults = (*self.DEFAULTS, f"hardware={hardware}")
+        with self.inside():
             self.cluster = OneMachine(Agent())
         self.agent = self.cluster.nodes[0].agent
         self.folder = None  # of the last sweep
 
+    @contextlib.contextmanager
+    def inside(self):
+        """In `tests/`, and on this rig's machine. Use `agent` and `cluster` only in here."""
+        with contextlib.chdir(TESTS), pytest.MonkeyPatch.context() as patch:
+            if self._simulation:
+                self._simulation.nvml.load(patch)
+                for name, value in self._simulation.env.items():
+                    patch.setenv(name, value)
+            yield
+
     def samples(self, *overrides, out=None):
         """Run a sweep, and return everything in its record."""
         self.folder = out or self._folders.mktemp("out")
-        with contextlib.chdir(TESTS), Record(self.folder) as record:
-            sweep = Sweep(plan_sweep([*self.DEFAULTS, *overrides, f"out={self.folder}"]))
+        with self.inside(), Record(self.folder) as record:
+            sweep = Sweep(plan_sweep([*self.defaults, *overrides, f"out={self.folder}"]))
             sweep.measure(self.cluster, Sampler(record, None, sweep.command))
         return list(read_samples(self.folder))
 
@@ -76,12 +89,12 @@ class Rig:
 
     def verify(self, *overrides):
         """Each process's `Verification` of one trial, after `steps` steps (4 unless given)."""
-        with contextlib.chdir(TESTS):
-            plan = plan_sweep([*self.DEFAULTS, "steps=4", *overrides])
+        with self.inside():
+            plan = plan_sweep([*self.defaults, "steps=4", *overrides])
             (pool,) = form_pools(plan, self.cluster.nodes, print)
             (entry,) = pool.entries()
-        assert not entry.skip, entry.skip
-        reports = launch(entry, pool.nodes, "verify")
+            assert not entry.skip, entry.skip
+            reports = launch(entry, pool.nodes, "verify")
         if failure := failure_of(reports):
             raise RankFailed(failure, reports[0].files[f"rank{failure.rank}.log"].decode())
         return [revive(Verification, result) for result in reports[0].results]
@@ -89,7 +102,8 @@ class Rig:
     def call(self, framework, function, *arguments, environment=None):
         """Run "module:function" in a new process that has imported `framework`."""
         runtime = Runtime(framework, environments=(environment,) if environment else ())
-        answer = self.agent.call(runtime, function, arguments, 240)
+        with self.inside():
+            answer = self.agent.call(runtime, function, arguments, 240)
         if answer.failure:
             raise RankFailed(answer.failure, answer.log)
         return answer.value

@@ -1,11 +1,9 @@
 """Simulated machines inside the test process, behind the real binding."""
 
-import ctypes
 import itertools
 
-import fake_nvml
-import pynvml
 import pytest
+from simulated_gpus import nvml
 
 from scaler.hardware import host
 
@@ -15,12 +13,9 @@ def simulate(tmp_path, monkeypatch):
     """A function that makes a shape this process's machine, until the test ends."""
     numbers = itertools.count()
 
-    def load(shape: str) -> fake_nvml.Machine:
-        machine = fake_nvml.machine(tmp_path / str(next(numbers)), shape)
-        monkeypatch.setenv("FAKE_NVML_STATE", machine.env["FAKE_NVML_STATE"])
-        # By its path, so that no later test finds it under the real library's name.
-        monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(machine.library)))
-        monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    def load(shape: str) -> nvml.Machine:
+        machine = nvml.machine(tmp_path / str(next(numbers)), shape)
+        machine.load(monkeypatch)
         return machine
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -2,7 +2,7 @@ import dataclasses
 
 import pynvml
 import pytest
-from fake_nvml.shapes import LINK_DOWN, LINK_TO_SWITCH
+from simulated_gpus.nvml.shapes import LINK_DOWN, LINK_TO_SWITCH
 
 from scaler.hardware.findings import Finding, inspect, inspect_wheels, link_matrix
 from scaler.hardware.inventory import read_inventory

@@ -5,9 +5,9 @@ import pickle
 import subprocess
 import sys
 
-import fake_nvml
 import pynvml
 import pytest
+from simulated_gpus import nvml
 
 from scaler.hardware import host
 from scaler.hardware.inventory import Gpu, Inventory, read_inventory
@@ -80,7 +80,7 @@ def test_an_inventory_survives_json_and_pickle(simulate):
 
 def test_unsupported_queries_are_unknown(simulate):
     machine = simulate("pcie4")
-    machine.set(0, **dict.fromkeys(fake_nvml.SHAPES["pcie4"]()[0].keys() - {"name"}))
+    machine.set(0, **dict.fromkeys(nvml.SHAPES["pcie4"]()[0].keys() - {"name"}))
     inventory = read_inventory()
     assert inventory.problem is None
     assert inventory.gpus[0] == Gpu(0, machine.uuids[0], "NVIDIA A100-PCIE-40GB")
@@ -198,7 +198,7 @@ def test_gpus_that_nvml_does_not_count_are_a_problem(simulate, monkeypatch):
 
 
 def test_another_process_and_ray_find_the_simulated_library(tmp_path):
-    machine = fake_nvml.machine(tmp_path, "dgx1")
+    machine = nvml.machine(tmp_path, "dgx1")
     script = """
 from ray._private.accelerators import NvidiaGPUAcceleratorManager as ray_gpus
 from scaler.hardware.inventory import read_inventory

@@ -8,11 +8,11 @@ import subprocess
 import sys
 from collections import Counter
 
-import fake_nvml
 import psutil
 import pytest
 from ray_cluster import RAY, RayCluster, free_port
 from rig import TESTS, eventually, recorded, scaler_command, scaler_environment, specimen
+from simulated_gpus import nvml
 
 pytestmark = pytest.mark.offline
 
@@ -158,7 +158,7 @@ def test_gpus_are_asked_for_and_waited_for_and_their_types_kept_apart(cluster, c
     )
     assert eventually(cluster.pending_bundles) == [{"GPU": 1.0}] * 12
     for shape in ("h100", "pcie4"):
-        cluster.add_node(1, env=fake_nvml.machine(tmp_path / shape, shape).env)
+        cluster.add_node(1, env=nvml.machine(tmp_path / shape, shape).env)
     _, messages = driver.communicate()
     assert driver.returncode == 0, messages
     outcomes = Counter(

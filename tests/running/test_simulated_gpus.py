@@ -3,9 +3,9 @@
 import os
 import subprocess
 
-import fake_nvml
 import pytest
 from rig import eventually, recorded, scaler_command, scaler_environment
+from simulated_gpus import nvml
 
 SHOW = (
     "framework=command",
@@ -18,7 +18,7 @@ SHOW = (
 
 @pytest.fixture
 def dgx(tmp_path):
-    return fake_nvml.machine(tmp_path, "dgx1")
+    return nvml.machine(tmp_path, "dgx1")
 
 
 def visible(folder, sample):

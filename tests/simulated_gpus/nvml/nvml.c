@@ -1,6 +1,6 @@
 /* A stand-in for libnvidia-ml.so.1, with the signatures, units and error codes of nvml.h.
  *
- * Every answer is read from the file $FAKE_NVML_STATE/DEVICE/FIELD when it is asked for, so a test
+ * Every answer is read from the file $SIMULATED_GPUS/DEVICE/FIELD when it is asked for, so a test
  * can change it under a running process. A missing file is an unsupported query. A number in the
  * field "error" is returned by every query on that device. There are no setters.
  */
@@ -23,6 +23,7 @@ typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; c
 typedef struct { u64 total, free, used; } Memory;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory2;
 typedef struct { unsigned pid; u64 bytes; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { unsigned pid; u64 bytes; } OldProcess;
 typedef struct { unsigned count; long long at[MAX_VALUES]; } Values;
 
 #define TRY(call) do { int status = (call); if (status != OK) return status; } while (0)
@@ -91,11 +92,14 @@ static int locate(long index, Pci *out) {
 }
 
 int nvmlInitWithFlags(unsigned flags) {
-    snprintf(state, sizeof state, "%s", getenv("FAKE_NVML_STATE"));
+    snprintf(state, sizeof state, "%s", getenv("SIMULATED_GPUS"));
     TRY(failure(SYSTEM));
     users++;
     return OK;
 }
+
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlInit(void) { return nvmlInitWithFlags(0); }
 
 int nvmlShutdown(void) {
     if (!users) return UNINITIALIZED;
@@ -122,6 +126,7 @@ NUMBER(ComputeInstanceId, "compute_instance")
 
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return text(SYSTEM, "driver", out, size); }
 int nvmlSystemGetCudaDriverVersion(int *out) { return number(SYSTEM, "cuda", 0, (unsigned *)out); }
+int nvmlSystemGetCudaDriverVersion_v2(int *out) { return nvmlSystemGetCudaDriverVersion(out); }
 int nvmlDeviceGetCount_v2(unsigned *out) { return number(SYSTEM, "count", 0, out); }
 int nvmlDeviceGetPciInfo_v3(Device d, Pci *out) { return locate(d % MIG_STRIDE - 1, out); }
 
@@ -131,6 +136,14 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *out) {
     *out = index + 1;
     return index < count ? failure(*out) : INVALID_ARGUMENT;
 }
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *name, Device *out) {
+    unsigned bus;
+    if (sscanf(name, "%*x:%x", &bus) != 1) return INVALID_ARGUMENT;
+    return nvmlDeviceGetHandleByIndex_v2((bus - 0x10) / 8, out);
+}
+
+int nvmlDeviceGetGpuFabricInfoV(Device d, void *out) { return NOT_SUPPORTED; }
 
 int nvmlDeviceGetMigMode(Device d, unsigned *current, unsigned *pending) {
     TRY(number(d, "mig", 0, current));
@@ -153,7 +166,8 @@ int nvmlDeviceGetMemoryInfo(Device d, Memory *out) {
     long long total, used;
     TRY(nth(d, "memory_bytes", 0, &total));
     TRY(nth(d, "used_bytes", 0, &used));
-    *out = (Memory){total, total - used - RESERVED_BYTES, used + RESERVED_BYTES};
+    used += RESERVED_BYTES;
+    *out = (Memory){total, used < total ? total - used : 0, used};
     return OK;
 }
 
@@ -209,6 +223,14 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Device d, unsigned *count, Process *
     *count = pids.count;
     if (room < pids.count) return INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < pids.count; i++) out[i] = (Process){pids.at[i], -1, -1, -1};
+    return OK;
+}
+
+/* PyTorch calls the first version, to describe a card that has run out of memory. */
+int nvmlDeviceGetComputeRunningProcesses(Device d, unsigned *count, OldProcess *out) {
+    Process all[MAX_VALUES];
+    TRY(nvmlDeviceGetComputeRunningProcesses_v3(d, count, all));
+    for (unsigned i = 0; i < *count; i++) out[i] = (OldProcess){all[i].pid, all[i].bytes};
     return OK;
 }
 

@@ -1,10 +1,11 @@
 """Simulated GPU machines behind a real `libnvidia-ml.so.1`, for the real bindings to load.
 
-machine = fake_nvml.machine(tmp_path, "dgx1")
+machine = nvml.machine(tmp_path, "dgx1")
 process = subprocess.Popen(command, env=os.environ | machine.env)
 machine.throttle(3)  # the running process sees it at its next query
 """
 
+import ctypes
 import functools
 import os
 import subprocess
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import pynvml
 
-from fake_nvml.shapes import GIB, SHAPES, Value
+from simulated_gpus.nvml.shapes import GIB, SHAPES, Value
 
 _LIBRARY = "libnvidia-ml.so.1"
 _SYSTEM, _MIG_STRIDE = 0, 100  # device numbers, as in nvml.c
@@ -35,7 +36,14 @@ class Machine:
     def env(self) -> dict[str, str]:
         """What a process needs, on top of its usual environment, to see this machine."""
         search = filter(None, [str(self.folder), os.environ.get("LD_LIBRARY_PATH")])
-        return {"LD_LIBRARY_PATH": ":".join(search), "FAKE_NVML_STATE": str(self.folder)}
+        return {"LD_LIBRARY_PATH": ":".join(search), "SIMULATED_GPUS": str(self.folder)}
+
+    def load(self, monkeypatch) -> None:
+        """Make this the machine of the calling process, until `monkeypatch` is undone."""
+        monkeypatch.setenv("SIMULATED_GPUS", str(self.folder))
+        # By its path, so that no later test finds it under the real library's name.
+        monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(self.library)))
+        monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
 
     def set(self, gpu: int, **fields: Value) -> None:
         """Change fields that `shapes.py` lists. None makes their queries unsupported."""
