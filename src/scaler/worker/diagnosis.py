@@ -1,0 +1,59 @@
+"""What the errors of CUDA and its libraries mean, whichever framework passed them on."""
+
+import re
+
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|OUT_OF_MEMORY|can't allocate memory"
+    r"|_ALLOC_FAILED|_ALLOCATION_FAILED"  # cuBLAS and cuDNN 8; cuDNN 9
+    r"|Failed to CUDA calloc"  # NCCL
+)
+
+# Data loaders pass batches through /dev/shm, and NCCL uses it between GPUs without peer access.
+SHARED_MEMORY_FULL = re.compile(
+    r"(/dev/shm|</torch_|shared memory).*No space left on device"
+    r"|out of shared memory|insufficient shared memory"
+)
+SHARED_MEMORY_FIX = (
+    "/dev/shm is full. Start the container with a larger --shm-size, such as --shm-size=8g, or "
+    "lower data.workers."
+)
+
+START_UP_FIXES = {
+    r"[Ee]rror 802|system not yet initialized|SYSTEM_NOT_READY": (
+        "NVSwitch machines need NVIDIA's Fabric Manager, of the driver's version. If the machine "
+        "has just booted, wait a minute; otherwise run `sudo systemctl start nvidia-fabricmanager`."
+    ),
+    r"out of memory|OUT_OF_MEMORY": (
+        "Another program has filled a GPU; `nvidia-smi` shows which. Stop it, or choose other "
+        "GPUs with devices=[...]."
+    ),
+    r"busy or unavailable|DEVICES?_UNAVAILABLE": (
+        "Another program holds a GPU that is in exclusive mode; `nvidia-smi` shows which. Stop "
+        "it, or choose other GPUs with devices=[...]."
+    ),
+    r"[Ee]rror 80[34]|unsupported display driver|forward compatibility|SYSTEM_DRIVER_MISMATCH": (
+        "The libcuda that was loaded does not match the kernel's driver. Take any cuda-compat "
+        "folder out of LD_LIBRARY_PATH, or reboot if the driver has just been updated."
+    ),
+    r"uncorrectable (ECC|NVLink) error|ECC_UNCORRECTABLE": (
+        "A GPU is faulty; `dmesg | grep Xid` says which. Replace the node, or choose other GPUs "
+        "with devices=[...]."
+    ),
+    r"unknown error|CUDA_ERROR_UNKNOWN": (
+        "The driver is in a bad state. Check that /dev/nvidia-uvm exists and what "
+        "`dmesg | grep Xid` says; restarting the container or the machine usually cures it."
+    ),
+}
+
+
+def mentions_out_of_memory(text: str) -> bool:
+    return bool(OUT_OF_MEMORY.search(text))
+
+
+def mentions_full_shared_memory(text: str) -> bool:
+    return bool(SHARED_MEMORY_FULL.search(text))
+
+
+def start_up_fix(text: str) -> str | None:
+    """The fix for an error in starting CUDA that is the machine's fault, not the framework's."""
+    return next((fix for sign, fix in START_UP_FIXES.items() if re.search(sign, text)), None)
