@@ -1,4 +1,5 @@
 import functools
+import importlib.util
 import os
 import signal
 
@@ -22,13 +23,28 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` also runs where Ray, TensorFlow and the packages of the other tests are missing."""
+    if config.option.markexpr != "gpu" or not collection_path.match("test_*.py"):
+        return None
+    return None if "mark.gpu" in collection_path.read_text() else True
+
+
 @functools.cache
 def gpu_count():
     return len(read_inventory().gpus)
 
 
+def has_tensorflow():
+    return importlib.util.find_spec("tensorflow") or envs.interpreter(
+        "tensorflow-gpu", "tensorflow"
+    )
+
+
 def require_gpus(item, count=1, real=None):
     """`real` names what the test needs that the simulation lacks."""
+    if item.path.parent.name == "tf_worker" and not has_tensorflow():
+        pytest.skip("needs TensorFlow")
     if gpu_count() >= count:
         return
     # Where there is any card, nothing that is marked `gpu` may pass on the simulation instead.

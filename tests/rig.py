@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from scaler.cluster.agent import Agent
+from scaler.cluster.agent import Agent, Question
 from scaler.cluster.assignment import Runtime
 from scaler.cluster.launch import failure_of, launch
 from scaler.cluster.nodes import OneMachine
@@ -102,8 +102,10 @@ class Rig:
     def call(self, framework, function, *arguments, environment=None):
         """Run "module:function" in a new process that has imported `framework`."""
         runtime = Runtime(framework, environments=(environment,) if environment else ())
+        scratch = str(self._folders.mktemp("call"))
         with self.inside():
-            answer = self.agent.call(runtime, function, arguments, 240)
+            question = Question(runtime, "scratch:call", (scratch, function, arguments))
+            (answer,) = self.agent.ask([question], 240)
         if answer.failure:
             raise RankFailed(answer.failure, answer.log)
         return answer.value

@@ -1,33 +1,47 @@
-"""Runs inside a PyTorch process: the CUDA code paths, with only the hardware simulated."""
+"""Runs inside a PyTorch process, to see what a sample's record does not show."""
 
-import contextlib
+import multiprocessing
 import os
 import tempfile
-import types
+import warnings
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from unittest import mock
 
+import specimens
 import torch
 import torch.distributed as dist
-from torch._subclasses import FakeTensorMode
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from scaler.worker.spec import Job, Model, Strategy, Trial
+from scaler.worker.spec import Job, Model, Optimizer, Strategy, Trial
 from scaler.worker.torch import cuda, data, entry, training
-from scaler.worker.torch.device import Device
-from scaler.worker.torch.strategies import base, host
+
+# DistributedDataParallel rebuilds its buckets in the second update, and waits for the device then.
+SETTLING_UPDATES = 3
+WATCHED_UPDATES = 2
+SYNC = "called a synchronizing CUDA operation"
 
 
 def make_job(implementation, rank=0, **settings):
     trial = Trial(
         framework="torch",
-        model=Model("net", "specimens:convolutional", (3, 8, 8), 4),
+        model=Model("net", "specimens:convolutional", (3, 8, 8), 4, optimizer=Optimizer(lr=0.1)),
         strategy=Strategy("any", "gpu", "any", implementation),
         batch_size=2,
         bucket_mb=0.0005,
         **settings,
     )
-    folder = tempfile.mkdtemp()
+    folder = tempfile.gettempdir()
     return Job(trial, ("127.0.0.1",), (0,), "lo", 0, rank, 1, folder, folder)
+
+
+def on_ranks(count, function, *arguments):
+    """What `function(rank, count, *arguments)` returns in each of `count` new processes."""
+    fork = multiprocessing.get_context("fork")
+    # Nothing waits for these to end, since one that failed may have left the others stuck.
+    pools = [ProcessPoolExecutor(1, fork) for _ in range(count)]
+    ranks = [pool.submit(function, rank, count, *arguments) for rank, pool in enumerate(pools)]
+    for finished in as_completed(ranks):
+        finished.result()
+    return [rank.result() for rank in ranks]
 
 
 def buckets_sent_before_first_layer():
@@ -40,117 +54,105 @@ def buckets_sent_before_first_layer():
     return {"before": before[0], "total": strategy.exchange.call_count}
 
 
-def simulated_runtime():
-    """Streams, events, graphs and pinning that accept what the real ones accept, and do nothing."""
-    runtime = types.SimpleNamespace(
-        Stream=mock.create_autospec(torch.cuda.Stream),
-        Event=mock.create_autospec(torch.cuda.Event),
-        CUDAGraph=mock.create_autospec(torch.cuda.CUDAGraph),
-        graph=mock.create_autospec(torch.cuda.graph),
-        set_device=mock.create_autospec(torch.cuda.set_device),
-        set_stream=mock.create_autospec(torch.cuda.set_stream),
-        synchronize=mock.create_autospec(torch.cuda.synchronize),
-        current_stream=mock.create_autospec(torch.cuda.current_stream),
-        stream=lambda _: contextlib.nullcontext(),
-        cudart=mock.Mock(),
-        get_device_capability=lambda *_: (9, 0),
-        is_current_stream_capturing=lambda: False,
-    )
-    runtime.cudart().cudaHostRegister.return_value = torch._C._cudart.cudaError.success
-    vars(torch.cuda).update(vars(runtime))
-    return runtime
+def sanitized(name="plain"):
+    """A model of `specimens`, under PyTorch's check for missing waits between streams."""
+    from torch.cuda._sanitizer import cuda_sanitizer  # The import alone slows every allocation.
+
+    if not cuda_sanitizer.enabled:
+        cuda_sanitizer.enable()
+        os.register_at_fork(after_in_child=cuda_sanitizer.disable)  # Decoders cannot reach CUDA.
+    return getattr(specimens, name)()
 
 
-class Inline:
-    """The host's thread, since fake tensors belong to one."""
+def wide(width):
+    """A model with few weights, and `width` activations for each example."""
 
-    def __init__(self, _):
-        pass
+    class Wide(torch.nn.Linear):
+        def forward(self, inputs):
+            logits = super().forward(inputs)
+            return logits.repeat(1, width // 4).view(len(inputs), -1, 4).mean(1)
 
-    def submit(self, work):
-        work()
-
-    def join(self):
-        pass
+    return Wide(8, 4)
 
 
-class FakeNeighbours:
-    def __init__(self, _):
-        pass
+def replay_a_graph(calls):
+    """Call number N adds N to a total on the device."""
+    torch.cuda.set_stream(torch.cuda.Stream())
+    total = torch.zeros((), device="cuda")
+    train = mock.Mock(side_effect=lambda batches: total.add_(batches[0][0]))
+    graph = cuda.CudaGraph(train, updates_per_call=4)
+    batches = (torch.tensor([call, 0.0], device="cuda").unbind() for call in range(calls))
+    totals = [graph([batch]).item() for batch in batches]
+    return {"python_calls": train.call_count, "totals": totals}
 
-    def share(self, rows, length, dtype):
-        return torch.zeros(rows, length, dtype=dtype)
 
-    def barrier(self):
-        pass
+def watch_on_gpus(count, trials):
+    """What each rank sees of each trial. They share processes, since CUDA is slow to start."""
+    return on_ranks(count, _watch_all, trials)
 
 
-def step_on_fake_gpus(implementation, precision, compression):
-    """One update as rank 1 of 4. Fake tensors raise wherever devices or types are mixed."""
-    runtime = simulated_runtime()
-    job = make_job(
-        implementation, 1, hardware="cuda", gpus=4, precision=precision, compression=compression
-    )
-    base.join_group = lambda *_: dist.init_process_group(
-        "fake", store=FakeStore(), rank=1, world_size=4
-    )
-    host.Neighbours, host.HostStream = FakeNeighbours, Inline
-    torch.cuda.amp.common.amp_definitely_not_available = lambda: False
-    torch.cuda.is_bf16_supported = lambda *_, **__: True
+def _watch_all(rank, count, trials):
+    seen = {}
+    for name, (implementation, settings) in trials.items():
+        job = make_job(implementation, rank, hardware="cuda", gpus=count, **settings)
+        try:
+            seen[name] = _watch(job)
+        except Exception as error:
+            raise RuntimeError(f"{name}: {error}") from error
+        dist.init_process_group = lambda *_, **__: None  # The first trial's group serves them all.
+    return seen
 
-    def fake_backward(loss):  # the real one needs a driver
-        for parameter in reversed(workload.strategy.parameters):
-            parameter.grad = torch.ones_like(parameter)
-            for hook in (parameter._post_accumulate_grad_hooks or {}).values():
-                hook(parameter)
 
-    # These kernels have no fake form. What matters is that their arguments share a device.
-    def same_device(*arguments, **options):
-        tensors = torch.utils._pytree.tree_leaves((arguments, options))
-        assert len({t.device for t in tensors if isinstance(t, torch.Tensor)}) == 1
-
-    torch._fused_sgd_ = torch._amp_update_scale_ = same_device
-    torch._amp_foreach_non_finite_check_and_unscale_ = same_device
-
-    def convert(model, function):  # Module.to swaps tensors in place, which fake ones refuse
-        for layer in model.modules():
-            for name, parameter in layer.named_parameters(recurse=False):
-                setattr(layer, name, torch.nn.Parameter(function(parameter.detach())))
-        return model
-
-    torch.nn.Module._apply = convert
-    with FakeTensorMode(), mock.patch.object(torch.Tensor, "backward", fake_backward):
-        workload = training.Training(job)
-        outputs = []
-        workload.objective.model.register_forward_hook(lambda _, __, out: outputs.append(out.dtype))
+def _watch(job):
+    workload = training.Training(job)
+    strategy, outputs = workload.strategy, []
+    start = _flat_weights(strategy)
+    workload.objective.model.register_forward_hook(lambda _, __, out: outputs.append(out.dtype))
+    for _ in range(SETTLING_UPDATES):
         workload.call()
-    state = [s["momentum_buffer"] for o in workload.strategy.optimizers for s in o.state.values()]
+
+    # PyTorch warns of the waits that its operators hide, and not of those that are asked for.
+    with (
+        warnings.catch_warnings(record=True, action="always") as warned,
+        _counting(torch.cuda.Event, "synchronize") as event_waits,
+        _counting(torch.cuda, "synchronize") as device_waits,
+    ):
+        torch.cuda.set_sync_debug_mode("warn")
+        for _ in range(WATCHED_UPDATES):
+            workload.call()
+        torch.cuda.set_sync_debug_mode("default")
+
+    state = [s["momentum_buffer"] for o in strategy.optimizers for s in o.state.values()]
+    rows = [rows[job.local_rank] for rows in getattr(strategy, "inbox", {}).values()]
+    shared = [*rows, *getattr(strategy, "outbox", {}).values()]
     return {
-        "weights": sorted({str(parameter.device) for parameter in workload.strategy.parameters}),
+        "change": (_flat_weights(strategy) - start).tolist(),
+        "skipped": int(strategy.scale.skipped) if strategy.scale else 0,
+        "weights": sorted({str(parameter.device) for parameter in strategy.parameters}),
         "state": sorted({str(tensor.device) for tensor in state}),
         "output": str(outputs[0]),
-        "pinned": runtime.cudart().cudaHostRegister.call_count,
-        "host_waits": runtime.Event.return_value.synchronize.call_count,
-        "device_waits": runtime.synchronize.call_count,
-        "buckets": len(getattr(workload.strategy, "buckets", ())),
+        "pinned": [_is_pinned(tensor) for tensor in shared],
+        "hidden_waits": [f"{w.filename}:{w.lineno}" for w in warned if SYNC in str(w.message)],
+        "event_waits": event_waits.call_count / WATCHED_UPDATES,
+        "device_waits": device_waits.call_count,
+        "buckets": len(getattr(strategy, "buckets", ())),
         "tf32": [torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32],
         "autotuned": torch.backends.cudnn.benchmark,
     }
 
 
-def replay_a_graph(calls):
-    runtime = simulated_runtime()
-    train = mock.Mock(return_value=torch.zeros(()))
-    graph = cuda.CudaGraph(train, updates_per_call=4)
-    for call in range(calls):
-        graph([(torch.full((1,), float(call)), torch.zeros(1))])
-    captured_input = train.call_args.args[0][0][0]
-    return {
-        "python_calls": train.call_count,
-        "captures": runtime.graph.call_count,
-        "replays": runtime.CUDAGraph.return_value.replay.call_count,
-        "last_input": captured_input.item(),
-    }
+def _flat_weights(strategy):
+    return torch.cat([parameter.detach().flatten() for parameter in strategy.parameters]).cpu()
+
+
+def _counting(owner, name):
+    """Counts the calls of a function, and lets them through."""
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def _is_pinned(tensor):
+    """`Tensor.is_pinned` looks at the start of the storage, and a rank pins only its own row."""
+    return torch.from_numpy(tensor.view(torch.uint8).numpy()).is_pinned()
 
 
 def probe_without_gpus():
@@ -161,5 +163,5 @@ def probe_without_gpus():
 def images_seen(folder, rank):
     """Each test image is one flat colour, so a pixel names it."""
     job = make_job("", rank, hardware="cpu", gpus=2, data="imagefolder", data_path=folder)
-    batches = data.ImageFolder(job, Device(job)).take(6)
+    batches = data.ImageFolder(job, training.open_device(job)).take(6)
     return sorted({round(image[0, 0, 0].item(), 1) for images, _ in batches for image in images})

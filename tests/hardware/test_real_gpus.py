@@ -30,7 +30,7 @@ def nvidia_smi(*arguments: str) -> list[str]:
     return re.sub(r"\x1b\[\d*m", "", printed).splitlines()
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real="the driver")
 def test_the_inventory_agrees_with_nvidia_smi():
     inventory = read_inventory()
     assert inventory.problem is None
@@ -42,7 +42,7 @@ def test_the_inventory_agrees_with_nvidia_smi():
         assert gpu.memory_bytes / 2**20 == pytest.approx(int(mib), abs=1)
 
 
-@pytest.mark.gpu(2)
+@pytest.mark.gpu(2, real="the driver")
 def test_links_agree_with_nvidia_smi():
     inventory = read_inventory()
     rows = [line.split()[1:] for line in nvidia_smi("topo", "-m") if line.startswith("GPU")]
@@ -51,7 +51,7 @@ def test_links_agree_with_nvidia_smi():
     )
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real="the driver")
 def test_a_busy_rank_is_measured_and_is_not_a_tenant():
     inventory = read_inventory()
     (uuid,) = place(inventory, "cuda", 1).devices

@@ -1,4 +1,4 @@
-"""Scheduling, telemetry and `doctor` on machines whose NVML alone is simulated."""
+"""The command on machines with simulated GPUs: sweeps, scheduling, telemetry and `doctor`."""
 
 import os
 import subprocess
@@ -16,13 +16,46 @@ SHOW = (
 )
 
 
+STRATEGIES = ("ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce")
+BRIEFLY = ("batch_size=2", "samples=1", "steps=1", "warmup_steps=1", "out=r")
+
+
 @pytest.fixture
 def dgx(tmp_path):
+    """NVML alone, so a framework finds no driver behind these cards."""
     return nvml.machine(tmp_path, "dgx1")
 
 
 def visible(folder, sample):
     return (folder / sample.log).read_text().splitlines()[0].split(",")
+
+
+def assert_every_strategy_was_measured(run, folder, counts):
+    assert run.returncode == 0, run.stderr
+    assert "on Simulated GPU" in run.stdout
+    rows = {(s.settings["strategy"], s.settings["gpus"]): s for s in recorded(folder)}
+    for strategy in STRATEGIES:
+        for count in counts:
+            sample = rows[strategy, count]
+            assert sample.status == "ok", (strategy, count, sample.note)
+            assert sample.measurement.clock == "device"
+            assert len(set(sample.placement.devices)) == count
+            if count > 1:
+                transport = "shm" if strategy.endswith("_cpu") else "nccl"
+                assert sample.measurement.transport == transport
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_the_main_job_on_eight_gpus(cli, simulated_gpus, tmp_path):
+    run = cli("+sweep=inception", *BRIEFLY, env=simulated_gpus.env)
+    assert_every_strategy_was_measured(run, tmp_path / "r", (1, 2, 4, 8))
+
+
+def test_the_main_job_with_a_small_model(cli, simulated_gpus, tmp_path):
+    smaller = ("model=mlp", f"strategy={','.join(STRATEGIES)}", "gpus=2")
+    run = cli("+sweep=inception", *BRIEFLY, *smaller, env=simulated_gpus.env)
+    assert_every_strategy_was_measured(run, tmp_path / "r", (2,))
 
 
 def test_ray_with_eight_gpus_gives_each_count_its_best_set(cli, dgx, tmp_path):

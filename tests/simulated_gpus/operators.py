@@ -72,7 +72,8 @@ class Kernel:
     def __call__(self, *args, **kwargs):
         with _unobserved():
             call = Call(self.operator, args, kwargs)
-            mixes_devices = call.host_tensors or len(call.devices) > 1
+            writes_to_host = self.is_in_place and not _is_on_device(_flat(args[0])[0])
+            mixes_devices = writes_to_host or call.host_tensors or len(call.devices) > 1
             if mixes_devices and self.family not in COPIES | INDEXERS:
                 raise RuntimeError(f"{self.operator}: expected all tensors on the same device")
             if self.waits(args, kwargs):
@@ -90,7 +91,7 @@ class Kernel:
             target, source, *rest = args
             non_blocking = rest[0] if rest else kwargs.get("non_blocking", False)
             pairs = zip(_flat(target), _flat(source), strict=True)
-            return not non_blocking and any(a.is_cuda != b.is_cuda for a, b in pairs)
+            return not non_blocking and any(a.is_cuda != _is_on_device(b) for a, b in pairs)
         if self.family == "index":
             return any(index is not None and index.dtype == torch.bool for index in args[1])
         return self.result_depends_on_values
