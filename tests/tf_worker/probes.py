@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import multiprocessing
+import multiprocessing.connection
 import os
 import re
 import socket
@@ -18,7 +19,7 @@ from tensorflow.python.framework import kernels
 
 from scaler.serial import revive
 from scaler.worker.spec import Job
-from scaler.worker.tensorflow import devices, entry, imagefolder, reference, replica
+from scaler.worker.tensorflow import cuda, devices, entry, imagefolder, reference, replica
 from scaler.worker.tensorflow.data import random_batches
 from scaler.worker.tensorflow.objective import Objective
 
@@ -63,6 +64,13 @@ def placement(data):
 def nodes_of(training):
     graph = training.compiled.graph.as_graph_def()
     return [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+
+
+def kinds_of_operation(data):
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    training = build(data | {"ports": [port]})
+    return sorted({node.op for node in nodes_of(training)}), training.strategy.transport
 
 
 def traced_with_nccl(data, nodes):
@@ -167,6 +175,20 @@ def across_two_nodes(data):
         return list(pool.map(_node, jobs))
 
 
+def across_two_nodes_behind_a_proxy(data, variables):
+    """The first line that the nodes sent to the proxy, or None once they have trained without."""
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        os.environ.update({name: value.format(proxy=address) for name, value in variables.items()})
+        nodes = multiprocessing.get_context("fork").Process(target=across_two_nodes, args=(data,))
+        nodes.start()
+        if proxy in multiprocessing.connection.wait([proxy, nodes.sentinel]):
+            return proxy.accept()[0].makefile().readline()
+    nodes.join()
+    assert nodes.exitcode == 0
+    return None
+
+
 def _node(data):
     training = build(data | {"time_allreduce": True})
     verification = reference.verify(training)
@@ -258,6 +280,25 @@ def crops(size, count):
     return tf.function(tf.map_fn, autograph=False)(crop, tf.range(count)).numpy().tolist()
 
 
-def probed_for_gpus():
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    return entry.probe("cuda").problem
+def out_of_memory(errors):
+    made = (getattr(tf.errors, kind)(None, None, message) for kind, message in errors)
+    return [entry.is_out_of_memory(error) for error in made]
+
+
+def out_of_memory_after(nccl_warning, error):
+    with mock.patch.object(cuda, "last_nccl_error", return_value=nccl_warning):
+        return out_of_memory([error])[0]
+
+
+def peaks(data):
+    """The peak after a large temporary, and in the window. The CPU's allocator can keep one too."""
+    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
+    training = build(data)
+    training.call()
+    training.trial = dataclasses.replace(training.trial, hardware="cuda")
+    with tf.device(training.devices.compute[-1]):
+        tf.reduce_sum(tf.random.uniform([2**24])).numpy()
+    before = training._peak_memory_bytes()
+    training.open_window()
+    training.call()
+    return before, training.facts().peak_memory_bytes

@@ -46,8 +46,30 @@ def test_a_process_opens_its_nodes_gpus_or_under_horovod_its_own(inside, job):
     assert (own["compute"], own["identities"], own["visible"]) == (["GPU:0"], ["GPU-b"], ["b"])
 
 
-def test_a_probe_that_finds_no_gpu_names_the_fix(inside):
-    assert "scaler env create tensorflow-gpu" in inside("probed_for_gpus")
+def test_the_peak_of_memory_leaves_out_the_warm_up(inside, job, custom):
+    before, during = inside("peaks", job(*custom("plain"), "gpus=2"))
+    assert before >= 4 * 2**24
+    assert 0 < during < 2**20
+
+
+def test_out_of_memory_is_recognised_in_the_words_of_each_library(inside):
+    full = [
+        ("ResourceExhaustedError", "OOM when allocating tensor with shape[256,64,112,112]"),
+        ("UnknownError", "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        ("InternalError", "failed to create cublas handle: CUBLAS_STATUS_ALLOC_FAILED"),
+        ("InternalError", "Failed to CUDA calloc 10485760 bytes"),
+        ("NotFoundError", "No algorithm worked! Error messages: eng0{}: RESOURCE_EXHAUSTED"),
+        ("InternalError", "CUDA_ERROR_OUT_OF_MEMORY"),
+        ("InternalError", "Failed copying input tensor: Dst tensor is not initialized."),
+    ]
+    other = [("UnknownError", "CUDNN_STATUS_BAD_PARAM"), ("InternalError", "NCCL: invalid usage")]
+    assert inside("out_of_memory", full + other) == [True] * len(full) + [False] * len(other)
+
+
+def test_nccl_is_asked_for_the_cause_that_tensorflow_leaves_out(inside):
+    error = ("InternalError", "NCCL: unhandled cuda error. Set NCCL_DEBUG=WARN for detail.")
+    assert inside("out_of_memory", [error]) == [False]
+    assert inside("out_of_memory_after", "Failed to CUDA calloc 10485760 bytes", error)
 
 
 def test_old_cards_skip_bf16(inside, job):

@@ -27,9 +27,13 @@ def _average_in_tensorflow(job: Job) -> tuple[Any, str, float]:
     import horovod.tensorflow as hvd
     import tensorflow as tf
 
-    hvd.init()
+    from scaler.worker.tensorflow import cuda, devices
+
     if job.trial.hardware == "cuda":
-        expect(tf.config.list_physical_devices("GPU"), "TensorFlow sees no GPU")
+        gpus = cuda.list_gpus()
+        expect(gpus, "TensorFlow sees no GPU")
+        devices.use_gpus(gpus[:1])
+    hvd.init()
     with tf.device("GPU:0" if job.trial.hardware == "cuda" else "CPU:0"):
         mean = hvd.allreduce(tf.constant([float(job.rank + 1)]))
     return hvd, tf.__version__, float(mean[0])
@@ -47,7 +51,7 @@ def _rank(job: Job) -> None:
     else:
         finding = "two ranks averaged a tensor on the CPU, through Gloo"
         if hvd.nccl_built():
-            finding += "; NCCL is built in, but this machine has no GPU to test it"
+            finding += "; NCCL is built in, but there was no GPU to test it"
     if job.rank == 0:
         print(f"ok: {trial.framework} {version}: {finding}", flush=True)
 

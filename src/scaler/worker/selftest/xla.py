@@ -23,7 +23,7 @@ def main(backend: str) -> None:
     expect(metrics.metric_data("CompileTime"), "XLA compiled nothing")
     expect(weight.grad is not None and weight.grad.cpu().eq(6).all(), "the gradient is wrong")
     expect(xm.xla_device_hw(weight.device) == backend, f"XLA did not run on {backend}")
-    where = "on a GPU" if backend == "CUDA" else "on the CPU only: this machine has no GPU"
+    where = "on a GPU" if backend == "CUDA" else "on the CPU only: there was no GPU"
     print(f"ok: torch_xla {torch_xla.__version__}: compiled and ran a backward pass {where}")
 
 

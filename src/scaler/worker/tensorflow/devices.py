@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from scaler.worker.spec import Job, Unsupported
+from scaler.worker.tensorflow.cuda import list_gpus
 from scaler.worker.tensorflow.nodes import join_nodes
 
 Tensor: TypeAlias = Any
@@ -70,7 +71,7 @@ def _open_gpus(job: Job, local_ranks: range) -> tuple[list[str], list[str]]:
     context.context()._config = tf.compat.v1.ConfigProto(gpu_options=options)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", job.interface)
 
-    visible = tf.config.list_physical_devices("GPU")
+    visible = list_gpus()
     if len(visible) < job.devices_per_node:
         raise RuntimeError(
             f"TensorFlow sees {len(visible)} of this node's {job.devices_per_node} GPUs. "
