@@ -28,6 +28,8 @@ RUN python3 -m venv /opt/scaler/venv \
 
 # Add Horovod with --build-arg ENVIRONMENTS="tensorflow-gpu horovod".
 ARG ENVIRONMENTS="tensorflow-gpu"
+# A build has no GPU, so their self-tests run on the CPU. Sweeps use them all the same. To test one
+# on a GPU: docker run --rm --gpus all scaler scaler env create tensorflow-gpu
 RUN for name in $ENVIRONMENTS; do scaler env create "$name" --hardware cuda || exit 1; done
 
 WORKDIR /results

@@ -3,11 +3,13 @@
 import hashlib
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
 import tarfile
 import time
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -16,9 +18,10 @@ import pytest
 from scaler.envs import interpreter, recipe
 
 COMMAND = """
-import pathlib, sys
+import os, pathlib, sys
 from scaler import cli
 from scaler.envs import recipe
+recipe.this_hardware = lambda: os.environ["MACHINE"]
 recipe.RECIPES = pathlib.Path(sys.argv.pop(1))
 sys.exit(cli.main())
 """
@@ -92,6 +95,8 @@ class Shop:
 def shop(tmp_path, monkeypatch):
     shop = Shop(tmp_path)
     monkeypatch.setattr(recipe, "RECIPES", tmp_path)
+    monkeypatch.setattr(recipe, "this_hardware", lambda: os.environ["MACHINE"])
+    monkeypatch.setenv("MACHINE", "cpu")
     monkeypatch.setenv("SCALER_HOME", str(shop.home))
     monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
@@ -195,13 +200,103 @@ def test_a_gpu_machine_gets_its_own_variant_for_each_framework(shop, monkeypatch
         "[variants.a]\nhardware = 'cuda'\nframeworks = ['torch']\n"
         "[variants.b]\nhardware = 'cuda'\nframeworks = ['tensorflow']"
     )
-    monkeypatch.setattr(recipe, "this_hardware", lambda: "cuda")
+    monkeypatch.setenv("MACHINE", "cuda")
     shop.env("create", "tiny", "--hardware", "cpu")
     assert interpreter("tiny", "torch") is None
 
     shop.env("create", "tiny", "--hardware", "cuda")
     assert interpreter("tiny", "torch") == shop.home / "envs/tiny/a/bin/python"
     assert interpreter("tiny", "tensorflow") == shop.home / "envs/tiny/b/bin/python"
+
+
+def gpu_self_test(program: str) -> str:
+    return f"self_tests = [['-c', {json.dumps('import sys; ' + program)}, '{{hardware}}']]\n"
+
+
+def test_one_built_without_a_gpu_is_tested_on_the_first_machine_that_has_one(shop, monkeypatch):
+    shop.recipe(extra=gpu_self_test("print('ok: ran on', sys.argv[1])") + "tools = ['sh']")
+    assert "ran on cpu" in shop.env("create", "tiny", "--hardware", "cuda").stdout
+    assert shop.env("create", "tiny").stderr == ""
+
+    monkeypatch.setenv("MACHINE", "cuda")
+    monkeypatch.setenv("PATH", str(shop.folder))  # the tools that built it are not needed again
+    listed = shop.env("list").stdout
+    assert "untested" in listed and "scaler env create tiny" in listed
+    assert interpreter("tiny", "torch")
+
+    tested = shop.env("create", "tiny")
+    assert "ran on cuda" in tested.stdout
+    assert "creating a virtual environment" not in tested.stderr
+    assert shop.env("create", "tiny").stderr == ""
+
+
+def test_one_that_then_fails_on_the_gpu_is_no_longer_used(shop, monkeypatch):
+    shop.recipe(extra=gpu_self_test("assert sys.argv[1] == 'cpu', 'no kernel for this card'"))
+    assert shop.env("create", "tiny").returncode == 0
+    monkeypatch.setenv("MACHINE", "cuda")
+    done = shop.env("create", "tiny")
+    assert done.returncode == 1 and "no kernel for this card" in done.stderr
+    assert interpreter("tiny", "torch") is None
+
+
+def test_an_interrupted_test_on_the_gpu_leaves_it_usable(shop, monkeypatch):
+    interrupt = (
+        "import os, signal\n"
+        "if sys.argv[1] == 'cuda':\n"
+        "    os.kill(os.getppid(), signal.SIGINT)\n"
+        "    signal.pause()"
+    )
+    shop.recipe(extra=gpu_self_test(interrupt))
+    shop.env("create", "tiny")
+    monkeypatch.setenv("MACHINE", "cuda")
+    assert shop.env("create", "tiny").returncode == 130
+    assert interpreter("tiny", "torch") and "untested" in shop.env("list").stdout
+
+
+def test_one_that_has_no_use_for_a_gpu_stays_ready_beside_one(shop, monkeypatch):
+    shop.env("create", "tiny")
+    monkeypatch.setenv("MACHINE", "cuda")
+    assert shop.env("create", "tiny").stderr == ""
+
+
+def write_wheel(folder: Path, version: str) -> Path:
+    path, info = folder / f"greeting-{version}-py3-none-any.whl", f"greeting-{version}.dist-info"
+    folder.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("greeting.py", f"BUILD = {version!r}")
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: greeting\nVersion: {version}"
+        )
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path
+
+
+@pytest.mark.slow
+def test_another_cuda_build_is_never_installed_in_place_of_scalers(shop, monkeypatch):
+    write_wheel(shop.folder, "2")
+    labelled = write_wheel(shop.folder / "elsewhere", "2+cu126")
+    monkeypatch.setenv("PYTHONPATH", str(labelled))
+    shop.recipe(
+        "import greeting; print('ok: build', greeting.BUILD)",
+        "hardware = 'cuda'\npackages = ['greeting==1']",
+    )
+    path = shop.folder / "tiny.toml"
+    path.write_text("follow = ['greeting']\n" + path.read_text())
+
+    refused = shop.env("create", "tiny", "--hardware", "cuda")
+    assert refused.returncode == 1
+    assert "cannot find greeting==2+cu126" in refused.stderr
+    assert "PIP_EXTRA_INDEX_URL" in refused.stderr
+
+    index = shop.folder / "index"
+    index.mkdir()
+    wheel = write_wheel(index / "greeting", "2+cu126")
+    (index / "greeting/index.html").write_text(f"<a href='{wheel.name}'>{wheel.name}</a>")
+    monkeypatch.delenv("PIP_NO_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", (shop.folder / "empty").as_uri())
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index.as_uri())
+    assert "build 2+cu126" in shop.env("create", "tiny", "--hardware", "cuda").stdout
 
 
 def test_remove_deletes_it(shop):

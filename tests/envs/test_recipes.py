@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from packaging.requirements import Requirement
 
 from scaler.envs import recipe, source, store
 from scaler.envs.steps import BuildFailed, Steps
@@ -40,6 +41,24 @@ def test_horovod_follows_the_installed_frameworks_and_xla_does_not(monkeypatch):
     (xla,) = recipe.load("torch-xla").variants_for("cpu")
     assert {"torch==2.11.0", "tensorflow==2.21.0"} <= set(horovod.source.requires)
     assert "torch==2.9.1" in xla.packages
+
+
+@pytest.mark.parametrize(
+    ("installed", "on_gpus"), [("2.11.0+cu126", "2.11.0+cu126"), ("2.11.0+cpu", "2.11.0")]
+)
+def test_horovod_on_gpus_follows_the_cuda_build_too(monkeypatch, installed, on_gpus):
+    monkeypatch.setattr(recipe, "_installed_version", {"torch": installed}.get)
+    variants = {variant.name: variant for variant in recipe.load("horovod").variants}
+    assert f"torch=={on_gpus}" in variants["cuda-torch"].source.requires
+    assert "torch==2.11.0" in variants["cpu"].source.requires
+
+
+@pytest.mark.parametrize("name", ["horovod", "tensorflow-gpu"])
+def test_tensorflow_gets_a_cudnn_that_still_runs_on_a_v100(name):
+    (variant,) = [v for v in recipe.load(name).variants_for("cuda") if "tensorflow" in v.frameworks]
+    allowed = {each.name: each.specifier for each in map(Requirement, variant.packages)}
+    versions = ["8.9.7.29", "9.10.2.21", "9.11.0.98"]
+    assert list(allowed["nvidia-cudnn-cu12"].filter(versions)) == ["9.10.2.21"]
 
 
 @pytest.mark.parametrize("text", ["", "old old"])

@@ -79,9 +79,11 @@ def _describe(environment: recipe.Recipe) -> None:
     for variant in environment.variants:
         installation = store.Installation(environment.name, variant)
         row = f"  {variant.name:<16} {installation.state:<11}"
-        if installation.state == "ready":
+        if installation.usable:
             print(row, installation.python)
             for finding in installation.tested.notes:
                 print(" " * len(row), finding)
+            if installation.state == "untested":
+                print(" " * len(row), f"to test it on a GPU: scaler env create {environment.name}")
         elif variant in here:
             print(row, f"scaler env create {environment.name}")

@@ -6,12 +6,12 @@ from scaler.envs import recipe, store
 
 
 def interpreter(name: str, framework: str) -> Path | None:
-    """The Python that runs `framework` in the environment `name` on this machine, if it is ready.
+    """The Python that runs `framework` in the environment `name` on this machine, if it is built.
 
     It is a link inside a virtual environment: resolving it would leave that environment.
     """
     for variant in recipe.load(name).variants_for(recipe.this_hardware()):
         installation = store.Installation(name, variant)
-        if framework in variant.frameworks and installation.state == "ready":
+        if framework in variant.frameworks and installation.usable:
             return installation.python
     return None

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import scaler
 from scaler.envs import source, store
-from scaler.envs.recipe import Recipe, Variant, this_hardware
-from scaler.envs.steps import Steps
+from scaler.envs.recipe import CUDA_LABEL, Recipe, Variant
+from scaler.envs.steps import BuildFailed, Steps
 from scaler.errors import UsageError
 from scaler.worker.spec import Hardware
 
@@ -28,7 +28,8 @@ def create(recipe: Recipe, hardware: Hardware, jobs: int) -> list[store.Installa
     pending = [installation for installation in wanted if installation.state != "ready"]
     if not pending:
         return wanted
-    _require_tools(recipe.name, [installation.variant for installation in pending])
+    # One that lacks only its test on a GPU needs no compiler, and a compute node may have none.
+    _require_tools(recipe.name, [each.variant for each in pending if not each.usable])
     with store.locked(recipe.name) as lock:
         log = store.log(recipe.name)
         log.parent.mkdir(exist_ok=True)
@@ -59,14 +60,22 @@ def _build(installation: store.Installation, log: Path, lock: int, jobs: int) ->
     scratch = store.folder(installation.name) / "scratch"
     steps = Steps(f"{installation.name} ({installation.variant.name})", log, scratch, lock)
     steps.say(f"logging to {log}")
-    installation.tested.path.unlink(missing_ok=True)
+    if not installation.usable:  # otherwise sweeps may go on using it while it is tested on a GPU
+        installation.tested.path.unlink(missing_ok=True)
+    installation.tested_on_gpu.path.unlink(missing_ok=True)
     store.delete(scratch)
     scratch.mkdir(parents=True)
     try:
         if not (installation.installed.current and installation.python.exists()):
             _install(installation, steps, jobs)
             installation.installed.write()
-        installation.tested.write(*_self_test(installation, steps))
+        findings = _self_test(installation, steps)
+        if installation.test_hardware == "cuda":
+            installation.tested_on_gpu.write()
+        installation.tested.write(*findings)
+    except BuildFailed:
+        installation.tested.path.unlink(missing_ok=True)
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -84,10 +93,23 @@ def _install(installation: store.Installation, steps: Steps, jobs: int) -> None:
     # Python compiles the modules that are really imported, a small part of these packages.
     install: list[str | Path] = [installation.python, "-m", "pip", "install", "--no-compile"]
     if packages:
-        steps.run(f"installing {', '.join(packages)}", [*install, *packages])
+        try:
+            steps.run(f"installing {', '.join(packages)}", [*install, *packages])
+        except BuildFailed as error:
+            _explain_missing_build(packages, error)
+            raise
     if variant.source:
         wheel = source.wheel(variant.source, installation, steps, jobs)
         steps.run(f"installing {wheel.name}", [*install, wheel])
+
+
+def _explain_missing_build(packages: tuple[str, ...], error: BuildFailed) -> None:
+    for package in filter(CUDA_LABEL.search, packages):
+        if f"No matching distribution found for {package}" in str(error):
+            raise BuildFailed(
+                f"pip cannot find {package}, the CUDA build that is installed beside scaler. "
+                "Set PIP_EXTRA_INDEX_URL to the index that it came from, and run this again."
+            ) from None
 
 
 def _self_test(installation: store.Installation, steps: Steps) -> list[str]:
@@ -96,7 +118,7 @@ def _self_test(installation: store.Installation, steps: Steps) -> list[str]:
     path = steps.scratch / "path"
     path.mkdir()
     (path / "scaler").symlink_to(Path(scaler.__file__).parent)
-    hardware = "cpu" if installation.variant.hardware == "cpu" else this_hardware()
+    hardware = installation.test_hardware
     findings = []
     for arguments in installation.variant.self_tests:
         lines = steps.run(

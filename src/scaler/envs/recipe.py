@@ -15,6 +15,7 @@ from scaler.serial import revive
 from scaler.worker.spec import Hardware
 
 RECIPES = Path(__file__).with_name("recipes")
+CUDA_LABEL = re.compile(r"\+cu\d+$")  # as in torch 2.14.1+cu126
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Variant:
     python: str | None = None  # the program to base it on, if scaler's own Python may not do
     packages: tuple[str, ...] = ()
     source: Source | None = None
+
+    @property
+    def can_test_a_gpu(self) -> bool:
+        return self.hardware != "cpu" and any("{hardware}" in each for each in self.self_tests)
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,13 @@ def _follow(variant: Variant, followed: list[str]) -> Variant:
     def repin(requirement: str) -> str:
         package = re.split(r"[\[=]", requirement)[0]
         version = _installed_version(package) if package in followed else None
-        return f"{requirement.partition('==')[0]}=={version}" if version else requirement
+        if not version:
+            return requirement
+        # On GPUs the label decides which drivers and cards can run the package. Elsewhere it is
+        # dropped, because it exists only on the index that the package came from.
+        if not (variant.hardware == "cuda" and CUDA_LABEL.search(version)):
+            version = version.partition("+")[0]
+        return f"{requirement.partition('==')[0]}=={version}"
 
     source = variant.source
     if source:
@@ -113,7 +124,6 @@ def _follow(variant: Variant, followed: list[str]) -> Variant:
 @functools.cache
 def _installed_version(package: str) -> str | None:
     try:
-        # A label such as +cu126 exists only on the index that the package came from.
-        return importlib.metadata.version(package).partition("+")[0]
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None

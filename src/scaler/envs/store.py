@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from scaler.envs import recipe
 from scaler.envs.recipe import Variant, fingerprint
 from scaler.errors import UsageError
+from scaler.worker.spec import Hardware
 
-State = Literal["absent", "incomplete", "stale", "ready"]
+State = Literal["absent", "incomplete", "stale", "untested", "ready"]
 
 
 def home() -> Path:
@@ -88,18 +90,36 @@ class Installation:
         return Stamp(self.prefix / "tested", fingerprint(self.variant))
 
     @property
+    def tested_on_gpu(self) -> Stamp:
+        return Stamp(self.prefix / "tested-on-gpu", fingerprint(self.variant))
+
+    @property
+    def test_hardware(self) -> Hardware:
+        """What its self-tests would use on this machine."""
+        return recipe.this_hardware() if self.variant.can_test_a_gpu else "cpu"
+
+    @property
     def state(self) -> State:
         if not self.prefix.exists():
             return "absent"
         if not self.tested.path.exists():
             return "incomplete"
         # The link to Python dangles once the Python that made the environment has gone.
-        return "ready" if self.tested.current and self.python.exists() else "stale"
+        if not (self.tested.current and self.python.exists()):
+            return "stale"
+        if self.test_hardware == "cuda" and not self.tested_on_gpu.current:
+            return "untested"
+        return "ready"
+
+    @property
+    def usable(self) -> bool:
+        """An image is built without a GPU and is often read-only later, so `untested` counts."""
+        return self.state in ("ready", "untested")
 
 
 def delete(prefix: Path) -> None:
     """Remove the stamps first: deleting gigabytes can be interrupted too."""
-    for stamp in ("tested", "installed"):
+    for stamp in ("tested", "tested-on-gpu", "installed"):
         (prefix / stamp).unlink(missing_ok=True)
     if prefix.exists():
         shutil.rmtree(prefix)
