@@ -40,9 +40,9 @@ def test_compression_really_rounds_the_gradients(rig):
 def test_a_measured_row_says_what_ran(rig):
     samples = rig.samples(*HOROVOD, "gpus=1,2", "steps=3")
     assert [sample.status for sample in samples] == ["ok", "ok"], samples
-    for sample in samples:
-        assert sample.measurement.transport == "gloo"
-        assert sample.software["horovod"] == "0.28.1"
+    transports = {sample.settings["gpus"]: sample.measurement.transport for sample in samples}
+    assert transports == {1: "none", 2: "gloo"}
+    assert all(sample.software["horovod"] == "0.28.1" for sample in samples)
 
 
 def test_ranks_meet_across_two_nodes_that_share_an_address(rig):

@@ -149,6 +149,24 @@ def test_across_nodes(inside, job, custom, strategy, transport):
         assert node["interfaces"] == ["lo"]
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [{"http_proxy": "{proxy}"}, {"grpc_proxy": "{proxy}", "no_grpc_proxy": "example.invalid"}],
+)
+def test_nodes_reach_each_other_without_the_shells_proxy(inside, job, custom, variables):
+    data = job(*custom("plain"), "gpus=2", "strategy=allreduce")
+    assert inside("across_two_nodes_behind_a_proxy", data, variables) is None
+
+
+@pytest.mark.environment("horovod")
+def test_horovod_exchanges_nothing_on_one_device(rig, job, custom):
+    data = job(*custom("plain"), "strategy=horovod", "gpus=1")
+    function = "tf_worker.probes:kinds_of_operation"
+    operations, transport = rig.call("tensorflow", function, data, environment="horovod")
+    assert "MatMul" in operations and "HorovodAllreduce" not in operations
+    assert transport == "none"
+
+
 @pytest.mark.environment("horovod")
 @pytest.mark.parametrize(
     ("settings", "tolerance"),

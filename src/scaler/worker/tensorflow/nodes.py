@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import socket
 from pathlib import Path
 
@@ -17,6 +18,9 @@ def join_nodes(job: Job) -> str:
     """Start this node's server, as MultiWorkerMirroredStrategy would, and return its task name."""
     tasks = [f"/job:worker/replica:0/task:{node}" for node in range(len(job.hosts))]
     addresses = [f"{host}:{port}" for host, port in zip(job.hosts, job.ports, strict=True)]
+    # gRPC would send the nodes' traffic to the shell's http_proxy.
+    direct = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, [*job.hosts, direct]))  # noqa: SIM112
     runtime = context.context()
     runtime.configure_collective_ops(
         collective_leader=tasks[0],

@@ -48,7 +48,8 @@ class Horovod(Strategy):
 
     @property
     def transport(self) -> str:
-        return self.peers.transport
+        # Horovod's own DistributedGradientTape also leaves a lone rank's gradients where they are.
+        return self.peers.transport if self.job.trial.gpus > 1 else "none"
 
     def exchange(self, gradients: Gradients) -> Updates:
         """Tensor by tensor, as DistributedGradientTape does: Horovod makes its own buckets."""

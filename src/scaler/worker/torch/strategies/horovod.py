@@ -22,10 +22,11 @@ class Horovod(Strategy):
         on_gpu = self.trial.hardware == "cuda"
         if on_gpu and not hvd.cuda_built():
             raise Unsupported("this Horovod was built without CUDA; run: scaler env create horovod")
-        # Without NCCL, Horovod silently copies the gradients to the host and reduces them there.
-        self.transport = "nccl" if on_gpu and hvd.nccl_built() else "gloo"
         join_horovod(self.job)
         hvd.init()
+        if hvd.size() > 1:  # a lone rank gets no hooks, and exchanges nothing
+            # Without NCCL, Horovod silently copies the gradients to the host to reduce them.
+            self.transport = "nccl" if on_gpu and hvd.nccl_built() else "gloo"
 
     def maximum(self, value: float) -> float:
         return float(hvd.allgather(torch.tensor([value], dtype=torch.float64), "maximum").max())
