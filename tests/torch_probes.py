@@ -93,19 +93,20 @@ def watch_on_gpus(count, trials):
 
 def _watch_all(rank, count, trials):
     seen = {}
+    workloads = []  # Pinned memory must stay mapped, or CUDA refuses the next use of its address.
     for name, (implementation, settings) in trials.items():
         job = make_job(implementation, rank, hardware="cuda", gpus=count, **settings)
         try:
-            seen[name] = _watch(job)
+            workloads.append(training.Training(job))
+            seen[name] = _watch(workloads[-1])
         except Exception as error:
             raise RuntimeError(f"{name}: {error}") from error
         dist.init_process_group = lambda *_, **__: None  # The first trial's group serves them all.
     return seen
 
 
-def _watch(job):
-    workload = training.Training(job)
-    strategy, outputs = workload.strategy, []
+def _watch(workload):
+    job, strategy, outputs = workload.job, workload.strategy, []
     start = _flat_weights(strategy)
     workload.objective.model.register_forward_hook(lambda _, __, out: outputs.append(out.dtype))
     for _ in range(SETTLING_UPDATES):

@@ -55,7 +55,7 @@ def test_mistakes_raise_the_errors_of_a_real_gpu(program):
 
 def test_cuda_and_nvml_describe_the_same_cards(program, simulated_gpus):
     simulated_gpus.set_memory_mb(100)
-    pid, *card = program("describe_and_allocate", f"2,{simulated_gpus.uuids[5]}")
+    pid, *card = program("describe_and_allocate", "2,5")
     assert card == ["Simulated GPU", simulated_gpus.uuids[5], 100]
     assert simulated_gpus.allocations() == {pid: {5}}
 

@@ -81,7 +81,7 @@ def test_a_lower_precision_moves_the_weights_as_fp32_does(ranks, strategy, preci
         exact, rounded = (rank[f"{strategy} {name}"] for name in ("fp32", precision))
         assert rounded["skipped"] == 0
         error = math.dist(rounded["change"], exact["change"])
-        assert error < 0.05 * math.hypot(*exact["change"])
+        assert error < 0.02 * math.hypot(*exact["change"])
         if strategy in EXCHANGING:
             assert rounded["change"] == ranks[0][f"{strategy} {precision}"]["change"]
 
