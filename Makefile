@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 ENVIRONMENTS := horovod torch-xla h2o tensorflow-gpu
 
-.PHONY: run test test-all lint benchmarks install
+.PHONY: run test test-all lint benchmarks gpu-check install
 
 run: $(READY)
 	$(BIN)/python -m scaler +sweep=inception $(ARGS)
@@ -13,6 +13,7 @@ test: $(READY)
 
 test-all: $(READY)
 	for name in $(ENVIRONMENTS); do $(BIN)/python -m scaler env create $$name || exit; done
+	$(BIN)/python tests/lowest_versions.py
 	$(BIN)/python -m pytest --slow $(ARGS)
 
 lint: $(READY)
@@ -21,9 +22,14 @@ lint: $(READY)
 	$(BIN)/mypy
 
 benchmarks: $(READY)
-	for script in $(filter-out %/harness.py,$(wildcard benchmarks/*.py)); do \
+	for script in $(filter-out %/harness.py %/gpu_check.py,$(wildcard benchmarks/*.py)); do \
 		$(BIN)/python $$script || exit; \
 	done
+
+# It installs nothing: on a rented machine, the Python that has PyTorch already is the one to test.
+GPU_PYTHON := $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(READY))),$(BIN)/python,$(PYTHON))
+gpu-check:
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) benchmarks/gpu_check.py $(ARGS)
 
 install: $(READY)
 

@@ -1,7 +1,8 @@
 """What the benchmarks share. Timings are noisy, so each claim is a ratio of interleaved runs."""
 
 import contextlib
-import os
+import io
+import math
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from scaler.cluster.sampler import Sampler
 from scaler.plan import plan_sweep
 from scaler.results.record import Record, read_samples
 from scaler.results.sample import Sample
+from scaler.stats.inference import t_quantile
 from scaler.sweep import Sweep
 
 Measure = Callable[..., list[Sample]]
@@ -26,12 +28,13 @@ def sweeps() -> Iterator[Measure]:
     base = ["cluster=none", "samples=1"]
     with open_cluster(plan_sweep(base), print) as nodes:
 
-        def measure(*overrides: str) -> list[Sample]:
-            with tempfile.TemporaryDirectory() as out, Record(Path(out)) as record:
-                sweep = Sweep(plan_sweep([*base, *overrides, f"out={out}"]))
-                with open(os.devnull, "w") as sink, contextlib.redirect_stderr(sink):  # noqa: PTH123
+        def measure(*overrides: str, out: Path | None = None) -> list[Sample]:
+            """Without `out`, the record and the logs are thrown away."""
+            with tempfile.TemporaryDirectory() as scratch, Record(out or Path(scratch)) as record:
+                sweep = Sweep(plan_sweep([*base, *overrides, f"out={record.folder}"]))
+                with contextlib.redirect_stderr(io.StringIO()):
                     sweep.measure(nodes, Sampler(record, None, sweep.command))
-                return list(read_samples(Path(out)))
+                return list(read_samples(record.folder))
 
         yield measure
 
@@ -65,9 +68,14 @@ def ratio(name: str, ours: Callable[[], float], theirs: Callable[[], float], pai
         results.append((a / b, a, b))
     ratios, mine, others = zip(*results, strict=True)
     middle, mine, others = map(statistics.median, (ratios, mine, others))
+    logs = [math.log(value) for value in ratios]
+    centre = statistics.fmean(logs)
+    margin = t_quantile(pairs - 1) * statistics.stdev(logs) / math.sqrt(pairs)
+    mean, low, high = (math.exp(centre + offset) for offset in (0, -margin, margin))
     print(
         f"{name}: {middle:.3f} (median of {pairs} pairs, {min(ratios):.3f} to {max(ratios):.3f}; "
-        f"{mine:,.1f} against {others:,.1f})",
+        f"{mine:,.1f} against {others:,.1f}); geometric mean {mean:.3f}, with a 95% interval of "
+        f"{low:.3f} to {high:.3f}",
         flush=True,
     )
     return middle

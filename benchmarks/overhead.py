@@ -3,6 +3,7 @@
 python benchmarks/overhead.py [ddp] [ddp-no-ray] [sweep] [plan]
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -28,7 +29,7 @@ def torchrun(settings: dict[str, object]) -> list[str]:
     launcher = Path(sys.executable).with_name("torchrun")
     script = Path(__file__).parent / "baselines/ddp.py"
     options = ["--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    return [str(launcher), *options, str(script), *map(str, settings.values())]
+    return [str(launcher), *options, str(script), json.dumps(settings)]
 
 
 def ddp(cluster: str, pairs: int) -> None:

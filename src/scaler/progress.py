@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from scaler.units import duration
 class Reporter:
     """A live bar on a terminal, and a line for each sample anywhere else."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, started: float) -> None:
+        self._folder, self._started = folder, started
         self._console = Console(
             stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False
         )
@@ -36,6 +37,7 @@ class Reporter:
         self._schedules: list[Schedule] = []
         self._nodes = 1
         self._done = 0
+        self._measuring_s = self._warming_s = 0.0  # added up over the nodes
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
@@ -62,29 +64,49 @@ class Reporter:
 
     def sample(self, entry: Entry, sample: Sample) -> None:
         label = entry.planned.label
+        self._count_time(sample)
         if sample.purpose == "search":
             outcome = "fits" if sample.measurement else sample.status
             self.say(f"search: {label} at batch {entry.planned.trial.batch_size}: {outcome}")
             if sample.status in ("ok", "oom"):
                 return
-        else:
+        elif self._schedules:
             self._done += 1
         left, seconds = self._left()
         eta = f"about {duration(seconds)} left" if left else ""
-        count = f"[{self._done}/{self._done + left}]"
+        count = f"[{self._done}/{self._done + left}] " if self._schedules else ""
         log = self._folder / sample.log if sample.log else None
         if not sample.measurement:
             where = f"\n    log: {log}" if log else ""
-            self.say(f"{count} {label}: {sample.status}: {sample.note}{where}")
+            self.say(f"{count}{label}: {sample.status}: {sample.note}{where}")
         elif sample.purpose == "profile" and log:
-            self.say(f"{count} {label}: trace in {log.parent}")
+            self.say(f"{count}{label}: trace in {log.parent}")
         else:
             label += f": {sample.measurement.throughput:,.1f} {sample.unit}/sec"
             if sample.note or not self._console.is_terminal:
-                self.say(", ".join(filter(None, [f"{count} {label}", sample.note, eta])))
+                self.say(", ".join(filter(None, [f"{count}{label}", sample.note, eta])))
         self._bar.update(
             self._task, completed=self._done, total=self._done + left, description=f"{eta}  {label}"
         )
+
+    def sum_up(self) -> None:
+        """Say how much of the time that was paid for went into the numbers."""
+        elapsed = time.monotonic() - self._started
+        measuring, warming = (
+            seconds / self._nodes / elapsed for seconds in (self._measuring_s, self._warming_s)
+        )
+        self.say(
+            f"Measuring took {measuring:.0%} of {duration(elapsed)}, and compiling and warming up "
+            f"{warming:.0%}."
+        )
+
+    def _count_time(self, sample: Sample) -> None:
+        if sample.purpose != "measure" or not (sample.measurement and sample.placement):
+            return
+        measured, nodes = sample.measurement, len(sample.placement.nodes)
+        # A program that times itself does not say how long its window was.
+        self._measuring_s += nodes * (measured.wall_s or sample.duration_s)
+        self._warming_s += nodes * ((measured.compile_s or 0) + (measured.warmup_s or 0))
 
     def _left(self) -> tuple[int, float]:
         """Samples and seconds. A trial that has not run yet is taken to be an average one."""

@@ -3,22 +3,24 @@
 import contextlib
 import errno
 import shutil
+import time
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from scaler.cluster.assignment import Runtime
 from scaler.cluster.batch_search import BatchSearch
-from scaler.cluster.checks import check_all
 from scaler.cluster.dispatch import Dispatcher
-from scaler.cluster.nodes import Cluster, Node, NodeLost, on_each, open_cluster
+from scaler.cluster.nodes import Cluster, NodeLost, open_cluster
 from scaler.cluster.pools import Pool, form_pools
+from scaler.cluster.preflight import Preflight
 from scaler.cluster.sampler import Sampler
 from scaler.cluster.schedule import Schedule, Tally
-from scaler.cluster.survey import Entry
+from scaler.cluster.survey import Entry, runtimes_of
 from scaler.errors import SweepStopped
-from scaler.hardware.findings import Finding
 from scaler.hardware.inventory import read_inventory
 from scaler.plan import Plan, plan_sweep
+from scaler.plan.cautions import cautions
 from scaler.plan.preview import preview
 from scaler.plan.resolve import Resolver
 from scaler.progress import Reporter
@@ -27,7 +29,6 @@ from scaler.results.record import RECORD, Record
 from scaler.results.sample import Sample
 
 FAILURES = ("failed", "timeout", "diverged")
-PREFLIGHT_ON = ("cuda",)
 
 
 def run_sweep(arguments: Sequence[str]) -> Path | None:
@@ -38,18 +39,22 @@ def run_sweep(arguments: Sequence[str]) -> Path | None:
         return None
     sweep = Sweep(plan)
     sweep.run()
+    sweep.reporter.sum_up()
     return sweep.folder
 
 
 class Sweep:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, started: float | None = None) -> None:
+        """`started` is when the user gave the command, by `time.monotonic`."""
         self.plan = plan
+        started = time.monotonic() if started is None else started
+        self._runtimes: set[Runtime] = set()
         if plan.options.cluster.name != "ray":
             # The workers' hardware is this machine's, so its errors need not wait for Ray.
-            _ = Resolver(plan, read_inventory()).trials
-        self.folder = Path(plan.options.out).expanduser() if plan.options.out else _new_folder()
+            self._runtimes = runtimes_of(Resolver(plan, read_inventory()).trials)
+        self.folder = Path(plan.options.out).expanduser() if plan.options.out else new_folder()
         self.command = plan.command(*([] if plan.options.out else [f"out={self.folder}"]))
-        self.reporter = Reporter(self.folder)
+        self.reporter = Reporter(self.folder, started)
         self._failed = False
 
     @property
@@ -68,7 +73,8 @@ class Sweep:
             sampler = Sampler(record, mirror, self.command)
             stack.callback(self._publish)
             try:
-                with self.reporter.live(), open_cluster(self.plan, self.reporter.say) as cluster:
+                opening = open_cluster(self.plan, self.reporter.say, self._runtimes)
+                with self.reporter.live(), opening as cluster:
                     self.measure(cluster, sampler)
             except (SweepStopped, NodeLost) as stopped:
                 return self._stop(str(stopped))
@@ -79,21 +85,30 @@ class Sweep:
         return int(self._failed)
 
     def measure(self, cluster: Cluster, sampler: Sampler) -> None:
-        pools = form_pools(self.plan, cluster.nodes, self.reporter.say)
-        schedules = {pool: self._schedule(pool, sampler) for pool in pools}
+        say = self.reporter.say
+        pools = form_pools(self.plan, cluster.nodes, say)
+        for caution in cautions([planned for pool in pools for planned in pool.resolver.trials]):
+            say(caution)
+        preflight = Preflight(sampler, say, enabled=self.plan.options.preflight)
+        schedules = {pool: self._schedule(pool, sampler, preflight) for pool in pools}
         self.reporter.follow(schedules.values(), sum(len(pool.nodes) for pool in pools))
-        Dispatcher(self.plan, cluster, schedules, sampler, self._on_sample, self.reporter.say).run()
-        for schedule in schedules.values():  # a trial that diverged before still has
+        Dispatcher(self.plan, cluster, schedules, sampler, preflight, self._on_sample, say).run()
+        for schedule in schedules.values():  # a trial that diverged in an earlier run counts too
             self._failed |= any(f.status in FAILURES for t in schedule.tallies for f in t.failures)
 
-    def _schedule(self, pool: Pool, sampler: Sampler) -> Schedule:
+    def _schedule(self, pool: Pool, sampler: Sampler, preflight: Preflight) -> Schedule:
         def tally(entry: Entry) -> Tally:
             return Tally.resume(entry, sampler.earlier(entry), sampler.earlier(entry, "profile"))
 
         entries = pool.entries()
-        if self.plan.options.preflight:
-            self._preflight(pool, [entry for entry in entries if tally(entry).missing])
-        entries = BatchSearch(pool, sampler, self._on_sample).resolve(entries)
+        search = BatchSearch(pool, sampler, self._on_sample)
+        failed = preflight.screen(pool, [entry for entry in entries if tally(entry).missing])
+        for entry, finding in failed.items():
+            note = f"before the sweep, {finding.sentence}"
+            self._on_sample(
+                entry, sampler.note(search.unsearched(entry), "failed", note, finding.log)
+            )
+        entries = search.resolve([entry for entry in entries if entry not in failed])
         if self.plan.options.explain:
             runnable = [entry.planned for entry in entries if not entry.skip]
             entries += [pool.surveyor.entry(c) for p in runnable for c in pool.resolver.controls(p)]
@@ -104,23 +119,6 @@ class Sweep:
             else:
                 tallies.append(tally(entry))
         return Schedule(tallies[::-1])
-
-    def _preflight(self, pool: Pool, entries: Sequence[Entry]) -> None:
-        """Leave out a node whose GPUs cannot exchange gradients, before it wastes an hour."""
-        checked = [entry for entry in entries if entry.planned.trial.hardware in PREFLIGHT_ON]
-
-        def first_error(node: Node) -> Finding | None:
-            return next((f for f in check_all(pool, checked, node) if f.level == "error"), None)
-
-        errors = on_each(first_error, pool.nodes)
-        for node, error in zip(list(pool.nodes), errors, strict=True):
-            if error:
-                self.reporter.say(
-                    f"Node {node.name}: {error.subject}: {error.message}. {error.fix}"
-                )
-                pool.nodes.remove(node)
-        if not pool.nodes:
-            raise SweepStopped("no node passed its checks; preflight=false measures all the same.")
 
     def _on_sample(self, entry: Entry, sample: Sample) -> None:
         self.reporter.sample(entry, sample)
@@ -134,8 +132,8 @@ class Sweep:
         return 1
 
     def _drop_unused_folder(self) -> None:
-        """A folder that scaler named itself is litter if nothing was recorded in it."""
-        if not self.plan.options.out and not self.has_results:
+        """A folder that scaler named itself is litter if it holds no sample and no log."""
+        if not (self.plan.options.out or self.has_results or (self.folder / "logs").exists()):
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _publish(self) -> None:
@@ -153,7 +151,7 @@ class Sweep:
             )
 
 
-def _new_folder() -> Path:
+def new_folder() -> Path:
     stamp = f"{datetime.now():%Y-%m-%d-%H%M%S}"
     folders = (Path("runs", stamp + f"-{n}" * (n > 1)) for n in range(1, 1000))
     return next(folder for folder in folders if not folder.exists())

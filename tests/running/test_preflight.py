@@ -10,7 +10,7 @@ SWEEP = ("model=mlp", "gpus=2", "steps=1")
 
 @pytest.fixture(autouse=True)
 def also_on_cpus(monkeypatch):
-    monkeypatch.setattr("scaler.sweep.PREFLIGHT_ON", ("cpu",))
+    monkeypatch.setattr("scaler.cluster.preflight.CHECKED_ON", ("cpu",))
 
 
 def replace_strategy(folder, name, implementation):

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import sys
+import time
 from types import FrameType
 
 from scaler.plan import plan_sweep
@@ -24,6 +25,7 @@ HYDRA_FLAGS = (
 
 
 def main(argv: list[str]) -> int:
+    started = time.monotonic()
     if "--version" in argv:
         from scaler import __version__
 
@@ -41,7 +43,7 @@ def main(argv: list[str]) -> int:
         return 0
     from scaler.sweep import Sweep
 
-    sweep = Sweep(plan)
+    sweep = Sweep(plan, started)
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
             signal.signal(number, _interrupt)
@@ -55,6 +57,7 @@ def main(argv: list[str]) -> int:
 
             show(sweep.folder)
             sweep.reporter.say(f"Results are in {sweep.folder}")
+            sweep.reporter.sum_up()
     if status == 130:
         sweep.reporter.say(f"Interrupted. To resume:\n  {sweep.command}")
     return status

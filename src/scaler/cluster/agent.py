@@ -6,32 +6,35 @@ import io
 import os
 import shutil
 import socket
-import sys
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
-import psutil
-
-import scaler
-from scaler import envs
 from scaler.cluster.assignment import Assignment, Runtime, Workspace, orders_for
-from scaler.cluster.forkserver import ForkServer, inherited_path
+from scaler.cluster.forkserver import ForkServer
+from scaler.cluster.servers import Offer, Servers
 from scaler.cluster.supervisor import Failure, Supervisor
-from scaler.errors import UsageError
 from scaler.hardware.inventory import Inventory, read_inventory
 from scaler.hardware.placement import DeviceSet, place
 from scaler.hardware.telemetry import Monitor
 from scaler.results.sample import GpuTelemetry
 from scaler.results.secrets import redact
 from scaler.worker.rank import Order
-from scaler.worker.tasks import entry_module
 
 MAX_LOG_BYTES = 4 << 20  # half from the start, half from the end
+
+
+@dataclass(frozen=True)
+class Question:
+    runtime: Runtime
+    function: str  # "module:function"
+    arguments: Sequence[Any] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Agent:
         self,
         environment: Mapping[str, str] | None = None,
         code: bytes | None = None,
+        servers: Offer | None = None,
     ) -> None:
         """`environment` replaces this process's. `code` is a zip of the user's files."""
         if environment is not None:
@@ -78,11 +82,10 @@ class Agent:
         if code is not None:
             self._folder.mkdir()
             _unpack(code, self._folder)
-        # Other interpreters get scaler, and none of the packages that are installed beside it.
-        (self._scratch / "lib").mkdir()
-        (self._scratch / "lib" / "scaler").symlink_to(Path(scaler.__file__).parent)
+        self._servers = Servers(self._scratch)
+        if servers:
+            self._servers.accept(servers)
         self._inventory = read_inventory()
-        self._servers: dict[tuple[str, str], ForkServer] = {}
         self._thread = ThreadPoolExecutor(1)
         self._run: _Run | None = None
 
@@ -93,22 +96,32 @@ class Agent:
         with socket.create_server((host, 0)) as listener:
             return int(listener.getsockname()[1])
 
-    def call(
-        self, runtime: Runtime, function: str, arguments: Sequence[Any], timeout_s: float
-    ) -> Answer:
-        """Run "module:function" in a throwaway process."""
-        supervisor = Supervisor(self._server(runtime))
-        order = Order(str(self._folder), function, tuple(arguments), spawn=runtime.spawn)
-        try:
-            failure = supervisor.run([(0, order)], self._scratch, timeout_s)
-        finally:
-            supervisor.close()
-        log = _read(self._scratch / "rank0.log").decode()
-        (self._scratch / "rank0.log").unlink()
-        return Answer(None if failure else supervisor.results[0], failure, log)
+    def ask(self, questions: Sequence[Question], timeout_s: float) -> list[Answer]:
+        """Answer each in a throwaway process. Those for different interpreters run side by side."""
+        servers = [self._servers.of(question.runtime) for question in questions]
+        turns = {server: Lock() for server in servers}  # clearing up after one kills all
+
+        def answer(question: Question, server: ForkServer) -> Answer:
+            order = Order(
+                str(self._folder),
+                question.function,
+                tuple(question.arguments),
+                environment=question.environment,
+                spawn=question.runtime.spawn,
+            )
+            with turns[server], tempfile.TemporaryDirectory(dir=self._scratch) as logs:
+                with contextlib.closing(Supervisor(server)) as supervisor:
+                    failure = supervisor.run([(0, order)], Path(logs), timeout_s)
+                value = None if failure else supervisor.results[0]
+                return Answer(value, failure, _read(Path(logs, "rank0.log")).decode())
+
+        if len(questions) == 1:
+            return [answer(questions[0], servers[0])]  # in this thread, where Ctrl-C can reach it
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(answer, questions, servers))
 
     def start(self, assignment: Assignment) -> None:
-        trial, server = assignment.trial, self._server(assignment.runtime)
+        trial, server = assignment.trial, self._servers.of(assignment.runtime)
         count = trial.gpus // len(assignment.hosts)
         devices = place(self._inventory, trial.hardware, count, assignment.wanted_devices)
         workspace = Workspace(self._folder, self._scratch / "sample", self._scratch / "cache")
@@ -118,7 +131,7 @@ class Agent:
         telemetry: list[GpuTelemetry] = []
         monitor = Monitor(
             devices.devices if trial.hardware == "cuda" else (),
-            own_pids=lambda: [p.pid for p in psutil.Process(server.pid).children(recursive=True)],
+            own_pids=lambda: [p.pid for p in server.process.children(recursive=True)],
         )
 
         def on_phase(phase: str) -> None:
@@ -147,7 +160,7 @@ class Agent:
         run, self._run = self._run, None
         if run is None:
             return None
-        run.supervisor.cancelled.set()
+        run.supervisor.cancel()
         with contextlib.closing(run.monitor):
             try:
                 failure = run.outcome.result()
@@ -166,37 +179,10 @@ class Agent:
 
     def close(self) -> None:
         if self._run:
-            self._run.supervisor.cancelled.set()
+            self._run.supervisor.cancel()
         self._thread.shutdown()
-        for server in self._servers.values():
-            server.close()
+        self._servers.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-    def _server(self, runtime: Runtime) -> ForkServer:
-        ready = (envs.interpreter(name, runtime.framework) for name in runtime.environments)
-        python = runtime.python or str(next(filter(None, ready), sys.executable))
-        key = (python, runtime.framework)
-        if key not in self._servers or not self._servers[key].alive:
-            preload = ["scaler.worker.tasks"]
-            preload += [] if runtime.own_loop else [entry_module(runtime.framework)]
-            log = self._scratch / f"server{len(self._servers)}.log"
-            try:
-                self._servers[key] = ForkServer(python, preload, self._environment(python), log)
-            except (FileNotFoundError, PermissionError) as error:
-                raise UsageError(
-                    f"cannot run framework.python={python} on {self._inventory.hostname}: "
-                    f"{error.strerror}. Give the path of a Python interpreter."
-                ) from None
-        return self._servers[key]
-
-    def _environment(self, python: str) -> dict[str, str]:
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join([str(self._scratch / "lib"), *inherited_path()]),
-            "PYTHONUNBUFFERED": "1",
-            "PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-        }
-        environment.pop("OMP_NUM_THREADS", None)  # Ray sets it; each rank is given its own count
-        return environment
 
 
 def _unpack(code: bytes, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,11 +15,12 @@ from scaler.hardware.inventory import Inventory
 from scaler.hardware.placement import DeviceSet
 from scaler.serial import Scalar
 from scaler.worker.rank import Order
-from scaler.worker.spec import Job, Trial
+from scaler.worker.spec import Job, Strategy, Trial
 from scaler.worker.tasks import entry_module
 
 # A search on CPUs must meet its limit as an error, before the kernel picks a victim.
 SEARCH_MEMORY_SHARE = 0.7
+INDUCTOR_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,6 @@ class Assignment:
     trial: Trial
     runtime: Runtime
     task: str  # a function of scaler.worker.tasks
-    cache_key: str
     timeout_s: float
     process_per_device: bool
     hosts: tuple[str, ...]
@@ -50,13 +51,14 @@ class Assignment:
     count_flops: bool = False
     time_allreduce: bool = False
     limit_memory: bool = False
+    strategies: tuple[Strategy, ...] = ()  # for `verify_each`, in place of the trial's own
 
 
 @dataclass(frozen=True)
 class Workspace:
     code: Path  # the ranks' current folder
     sample: Path  # emptied for each sample
-    caches: Path
+    cache: Path  # for compilers, which key it by content, so that all trials can share it
 
     @property
     def artifacts(self) -> Path:
@@ -65,6 +67,7 @@ class Workspace:
     def prepare(self) -> None:
         shutil.rmtree(self.sample, ignore_errors=True)
         self.artifacts.mkdir(parents=True)
+        self.cache.mkdir(exist_ok=True)
 
 
 def orders_for(
@@ -82,6 +85,7 @@ def orders_for(
             "CUDA_VISIBLE_DEVICES": ",".join(devices.devices) if on_gpus else "",
             "OMP_NUM_THREADS": str(devices.threads),
             "TMPDIR": str(workspace.sample),
+            INDUCTOR_CACHE: os.environ.get(INDUCTOR_CACHE, str(workspace.cache)),
             **assignment.environment,
         },
         memory_limit_bytes=limit if assignment.limit_memory and not on_gpus else None,
@@ -91,7 +95,6 @@ def orders_for(
         values = {**assignment.placeholders, "python": python, "port": assignment.ports[0]}
         return [(0, dataclasses.replace(common, argv=trial.command.fill(values), cores=all_cores))]
 
-    (cache := workspace.caches / assignment.cache_key).mkdir(parents=True, exist_ok=True)
     orders = []
     for local_rank, own_cores in enumerate(cores):
         job = Job(
@@ -103,19 +106,30 @@ def orders_for(
             local_rank=local_rank,
             threads=devices.threads,
             artifacts=str(workspace.artifacts),
-            cache=str(cache),
+            cache=str(workspace.cache),
             count_flops=assignment.count_flops,
             time_allreduce=assignment.time_allreduce,
+            strategies=assignment.strategies,
         )
         order = dataclasses.replace(
             common,
             function=f"scaler.worker.tasks:{assignment.task}",
             arguments=(job,),
             framework=entry_module(trial.framework),
+            environment={**_nccl_network(assignment), **common.environment},
             cores=own_cores,
         )
         orders.append((job.rank, order))
     return orders
+
+
+def _nccl_network(assignment: Assignment) -> dict[str, str]:
+    """The same for every framework and strategy, so that their rows use the same network."""
+    if assignment.interface:
+        return {"NCCL_SOCKET_IFNAME": f"={assignment.interface}"}  # without "=" it is a prefix
+    if len(assignment.hosts) == 1:
+        return {"NCCL_SOCKET_IFNAME": os.environ.get("NCCL_SOCKET_IFNAME", "lo")}
+    return {}  # NCCL chooses, as it will in the user's own job
 
 
 def _interface(address: str, chosen: str | None) -> str:

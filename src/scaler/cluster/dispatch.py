@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from scaler.cluster.launch import Cancelled
 from scaler.cluster.nodes import Cluster, Node, NodeLost
 from scaler.cluster.pools import Pool, form_pools
+from scaler.cluster.preflight import Preflight
 from scaler.cluster.sampler import Sampler
 from scaler.cluster.schedule import Schedule, Tally, Turn
 from scaler.cluster.survey import Entry
@@ -23,11 +24,13 @@ class Dispatcher:
         cluster: Cluster,
         schedules: Mapping[Pool, Schedule],
         sampler: Sampler,
+        preflight: Preflight,
         on_sample: Callable[[Entry, Sample], None],
         say: Callable[[str], None],
     ) -> None:
         self._plan, self._cluster, self._schedules = plan, cluster, schedules
         self._sampler, self._on_sample, self._say = sampler, on_sample, say
+        self._preflight = preflight
         self._running: dict[Future[None], tuple[Pool, Sequence[Node]]] = {}
 
     def run(self) -> None:
@@ -103,5 +106,6 @@ class Dispatcher:
         for found in form_pools(self._plan, newcomers, self._say):
             for pool in short:
                 if pool.kind == found.kind:
-                    pool.nodes += found.nodes
+                    due = [t.entry for t in self._schedules[pool].tallies if t.missing]
+                    pool.nodes += self._preflight.admit(pool, due, found.nodes)
         return True

@@ -6,8 +6,11 @@ import os
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from scaler.worker.rank import Order
 from scaler.worker.server import MAX_MESSAGE
@@ -23,32 +26,42 @@ class ServerDied(Exception):
     pass
 
 
+def start_server(
+    python: str, preload: Sequence[str], environment: Mapping[str, str], log: Path
+) -> "ForkServer":
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs, log.open("wb") as output:
+        process = psutil.Popen(
+            [python, "-m", "scaler.worker", "serve", str(theirs.fileno()), *preload],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,  # so that none of the user's files shadows a library
+            env=environment,
+            start_new_session=True,  # Ctrl-C is the driver's business
+        )
+    return ForkServer(python, ours, process, log)
+
+
+@dataclass(frozen=True)
 class ForkServer:
-    def __init__(
-        self, python: str, preload: Sequence[str], environment: Mapping[str, str], log: Path
-    ) -> None:
-        self.python = python
-        self._log = log
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, log.open("wb") as output:
-            self._process = subprocess.Popen(
-                [python, "-m", "scaler.worker", "serve", str(theirs.fileno()), *preload],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=log.parent,  # so that none of the user's files shadows a library
-                env=environment,
-                start_new_session=True,  # Ctrl-C is the driver's business
-            )
+    python: str
+    connection: socket.socket
+    process: psutil.Process  # it need not be this process's child
+    log: Path
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self.process.pid
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        try:
+            self.process.wait(0)
+        except psutil.TimeoutExpired:
+            return True
+        return False
 
     def start(self, order: Order, log: Path) -> tuple[int, int]:
         """Returns the new process's id, and the pipe on which its events arrive."""
@@ -73,18 +86,20 @@ class ForkServer:
         return int(self._ask({"do": "clear"}))
 
     def close(self) -> None:
-        self._socket.close()
+        self.connection.close()
         try:
-            self._process.wait(10)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
+            self.process.wait(10)
+        except psutil.TimeoutExpired:
+            self.process.kill()
 
     def _ask(self, request: Mapping[str, Any], descriptors: Sequence[int] = ()) -> Any:
         try:
-            socket.send_fds(self._socket, [json.dumps(request).encode()], descriptors)
-            if reply := self._socket.recv(MAX_MESSAGE):
+            socket.send_fds(self.connection, [json.dumps(request).encode()], descriptors)
+            if reply := self.connection.recv(MAX_MESSAGE):
                 return json.loads(reply)
         except ConnectionError:
             pass
-        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise ServerDied(f"{self.python} exited with status {self._process.wait()}. {last_words}")
+        status = self.process.wait()  # only its parent is told
+        ending = "exited" if status is None else f"exited with status {int(status)}"
+        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise ServerDied(f"{self.python} {ending}. {last_words}")

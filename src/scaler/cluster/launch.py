@@ -30,7 +30,6 @@ def launch(
         trial=planned.trial,
         runtime=entry.runtime,
         task=task,
-        cache_key=entry.identity,
         timeout_s=config.timeout_s,
         process_per_device=config.framework.process_per_device
         or config.strategy.process_per_device,
@@ -54,6 +53,11 @@ def launch(
 
 def failure_of(reports: Sequence[NodeReport]) -> Failure | None:
     return first_cause(report.failure for report in reports if report.failure)
+
+
+def files_of(reports: Sequence[NodeReport], folder: str) -> dict[str, bytes]:
+    """The logs and traces of all the nodes, by their paths under `folder`."""
+    return {f"{folder}/{name}": data for report in reports for name, data in report.files.items()}
 
 
 def _await(nodes: Sequence[Node], stop: Event) -> None:

@@ -1,12 +1,13 @@
 """The nodes of a sweep, whichever kind of cluster they come from."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from scaler.cluster.agent import Agent
+from scaler.cluster.assignment import Runtime
 from scaler.hardware.inventory import Inventory
 from scaler.plan import Plan
 
@@ -53,8 +54,13 @@ def on_each(work: Callable[[Node], T], nodes: Sequence[Node]) -> list[T]:
 
 
 @contextlib.contextmanager
-def open_cluster(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
-    """Reserve whole nodes, and give everything back on the way out."""
+def open_cluster(
+    plan: Plan, say: Callable[[str], None], runtimes: Collection[Runtime] = ()
+) -> Iterator[Cluster]:
+    """Reserve whole nodes, and give everything back on the way out.
+
+    A private Ray starts while the frameworks of `runtimes` are being imported.
+    """
     kind = plan.options.cluster.name
     if kind == "none":
         with contextlib.closing(Agent()) as agent:
@@ -63,5 +69,9 @@ def open_cluster(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
 
     from scaler.cluster import ray_session  # Ray is slow to import, and reads its settings then
 
-    with (ray_session.embedded if kind == "local" else ray_session.existing)(plan, say) as cluster:
+    if kind == "local":
+        session = ray_session.embedded(plan, say, runtimes)
+    else:
+        session = ray_session.existing(plan, say)
+    with session as cluster:
         yield cluster

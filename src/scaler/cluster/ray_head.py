@@ -1,10 +1,20 @@
 """The head of an embedded Ray, in a process of its own."""
 
 import ray
+from ray._private import utils
+from ray._private.node import Node
+
+# A private Ray has no autoscaler, takes no jobs and forwards no logs. These three processes would
+# only delay its start and take time from the ranks, and `ray.init` has no switch for them.
+UNNEEDED = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
 def start(folder: str, gpus: int) -> str:
     """Returns its address."""
+    for starter in UNNEEDED:
+        setattr(Node, starter, lambda *_, **__: None)
+    # Told that the dashboard's packages are missing, the node's agent loads none of its reporters.
+    utils.get_dashboard_dependency_error = ImportError
     ray.init(
         address="local",
         num_cpus=1,  # Ray starts an idle process for each, and one agent has the whole machine

@@ -49,17 +49,11 @@ class RemoteAgent:
 class Reservations:
     """A `Cluster`. Each node has a placement group for all of its devices."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        say: Callable[[str], None],
-        environment: Mapping[str, str] | None = None,
-        code: bytes | None = None,
-    ) -> None:
+    def __init__(self, plan: Plan, say: Callable[[str], None], **agent_options: Any) -> None:
         self.nodes: Sequence[Node] = []
         self._settings = plan.options.cluster
         self._say = say
-        self._agent_options = {"environment": environment, "code": code}
+        self._agent_options = agent_options
         on_gpus = any(config.hardware.name != "cpu" for config in plan.configs)
         self._resource = "GPU" if on_gpus and self._settings.name == "ray" else "CPU"
         self._largest = max(config.gpus for config in plan.configs)

@@ -12,14 +12,16 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import scaler
+from scaler.cluster.assignment import Runtime
 from scaler.cluster.bundle import bundle
-from scaler.cluster.forkserver import ForkServer, inherited_path
+from scaler.cluster.forkserver import inherited_path, start_server
 from scaler.cluster.nodes import LOOPBACK, Cluster, OneMachine
+from scaler.cluster.servers import Servers
 from scaler.cluster.supervisor import Supervisor
 from scaler.errors import SweepStopped, UsageError
 from scaler.hardware.inventory import read_inventory
@@ -39,12 +41,24 @@ UNOBTRUSIVE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "RAY_event_stats": "0",
+    # These look after many nodes and many tasks, up to ten times a second. Here there is one.
+    "RAY_raylet_report_resources_period_milliseconds": "5000",
+    "RAY_raylet_check_gc_period_milliseconds": "5000",
+    "RAY_object_manager_timer_freq_ms": "5000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
+    "RAY_kill_idle_workers_interval_ms": "5000",
+    "RAY_local_fs_monitor_interval_ms": "60000",
+    "RAY_core_worker_internal_heartbeat_ms": "5000",
+    "RAY_report_worker_backlog_interval_ms": "60000",
 }
 QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
 
 @contextlib.contextmanager
-def embedded(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
+def embedded(
+    plan: Plan, say: Callable[[str], None], runtimes: Collection[Runtime]
+) -> Iterator[Cluster]:
     """A Ray that listens on loopback, connects to nothing else, and leaves nothing behind."""
     original = dict(os.environ)
     parent = None if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
@@ -52,14 +66,18 @@ def embedded(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
         home = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
         )
+        # Importing a framework takes as long as starting Ray, so the agent is handed its servers.
+        servers = stack.enter_context(contextlib.closing(Servers(Path(home))))
+        for runtime in runtimes:
+            servers.of(runtime)
         # Other users of this machine can reach loopback too.
         private = LOOPBACK_ONLY | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
-        with _environment(private):
+        with _environment(private | UNOBTRUSIVE):
             address = stack.enter_context(_head(Path(home)))
             _init(stack, address=address, _node_ip_address=LOOPBACK)
         from scaler.cluster.ray_nodes import Reservations
 
-        reservations = Reservations(plan, say, environment=original)
+        reservations = Reservations(plan, say, environment=original, servers=servers.offer())
         stack.callback(reservations.close)
         yield OneMachine(reservations.reserve()[0].agent)
 
@@ -74,14 +92,13 @@ def _head(home: Path) -> Iterator[str]:
     # Without this file in its home, a new head asks the cloud metadata addresses where it is.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     environment = os.environ | {
-        **UNOBTRUSIVE,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": os.pathsep.join(inherited_path()),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_memory_monitor_refresh_ms": "0",  # it would kill the agent for a rank's appetite
     }
-    server = ForkServer(sys.executable, ["ray"], environment, home / "server.log")
+    server = start_server(sys.executable, ["ray"], environment, home / "server.log")
     with contextlib.closing(server):
         importlib.import_module("ray")  # while the server does the same
         arguments = (str(home), len(read_inventory().gpus))

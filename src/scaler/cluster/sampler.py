@@ -3,22 +3,22 @@
 import dataclasses
 import errno
 import os
-import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from threading import Event, Lock
 from typing import Any
 
 from scaler.cluster.agent import NodeReport
 from scaler.cluster.judge import judge
-from scaler.cluster.launch import launch
+from scaler.cluster.launch import files_of, launch
 from scaler.cluster.nodes import Node
 from scaler.cluster.supervisor import Failure
 from scaler.cluster.survey import Entry
 from scaler.results.mirror import Mirror
-from scaler.results.record import Record, read_samples
+from scaler.results.record import Record, folder_name, read_samples, write_files
 from scaler.results.sample import Placement, Purpose, Sample, Status
+from scaler.worker.diagnosis import mentions_full_shared_memory
 
 NO_SPACE = os.strerror(errno.ENOSPC)
 
@@ -61,10 +61,10 @@ class Sampler:
         )
         verdict = judge(trial, reports)
         failure = verdict if isinstance(verdict, Failure) else None
-        if failure and NO_SPACE in failure.message:  # the trial is not to blame
+        if failure and _is_disk_full(failure):  # the trial is not to blame
             raise OSError(errno.ENOSPC, NO_SPACE, f"the temporary folder of {nodes[0].name}")
 
-        name = re.sub(r"[^\w.-]+", "_", f"{entry.planned.label[:80]}-{entry.identity[:6]}")
+        name = folder_name(f"{entry.planned.label[:80]}-{entry.identity[:6]}")
         folder = f"logs/{name}/{purpose}-{round_ + 1}-{started:%Y%m%d-%H%M%S}"
         sample = self._sample(
             entry,
@@ -80,16 +80,23 @@ class Sampler:
             telemetry=tuple(gpu for report in reports for gpu in report.telemetry),
             details=self._details(nodes),
         )
-        files = {f"{folder}/{n}": data for report in reports for n, data in report.files.items()}
-        self._save(sample, files)
+        self._save(sample, files_of(reports, folder))
         return sample
 
-    def note(self, entry: Entry, status: Status, note: str) -> Sample:
+    def note(self, entry: Entry, status: Status, note: str, log: str | None = None) -> Sample:
         """Record a row that has no run behind it, unless the record ends with the same one."""
-        sample = self._sample(entry, status, note=note, started=datetime.now(UTC).isoformat())
-        if [(s.status, s.note) for s in self.earlier(entry)[-1:]] != [(status, note)]:
+        started = datetime.now(UTC).isoformat()
+        sample = self._sample(entry, status, note=note, started=started, log=log)
+        if [(s.status, s.note, s.log) for s in self.earlier(entry)[-1:]] != [(status, note, log)]:
             self._save(sample, {})
         return sample
+
+    def keep(self, files: Mapping[str, bytes]) -> None:
+        """Save logs, by their paths in the results folder."""
+        with self._lock:
+            write_files(self.folder, files)
+            if self._mirror:
+                self._mirror.push(files)
 
     def _sample(self, entry: Entry, status: Status, **fields: Any) -> Sample:
         planned = entry.planned
@@ -112,11 +119,12 @@ class Sampler:
     def _save(self, sample: Sample, files: dict[str, bytes]) -> None:
         with self._lock:
             self._record.append(sample)  # first: if the disk fills, lose the log and not this
-            for name, data in files.items():
-                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.folder / name).write_bytes(data)
-            if self._mirror:
-                self._mirror.push(files)
+        self.keep(files)
+
+
+def _is_disk_full(failure: Failure) -> bool:
+    """A full /dev/shm gives the same error, but only trials that use it meet that one."""
+    return NO_SPACE in failure.message and not mentions_full_shared_memory(failure.message)
 
 
 def _note(entry: Entry, reports: Sequence[NodeReport], failure: Failure | None) -> str:
@@ -124,6 +132,8 @@ def _note(entry: Entry, reports: Sequence[NodeReport], failure: Failure | None) 
     if failure:
         anonymous = trial.command or failure.status in ("skipped", "timeout")
         notes.append(failure.message if anonymous else f"rank {failure.rank}: {failure.message}")
+    if entry.note:
+        notes.append(entry.note)
     if strays := sum(report.strays for report in reports):
         notes.append(f"it left {strays} process{'es' * (strays > 1)} running, which scaler killed")
     devices = reports[0].devices.devices

@@ -10,14 +10,16 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 from typing import Any
 
 from scaler.cluster.forkserver import ForkServer, ServerDied
 from scaler.results.sample import Status
 from scaler.worker.rank import Order
 
-POLL_S = 0.5
+# A process's end closes its pipe, and is heard at once. Only if its children keep the pipe open
+# does it take this long to find out. Asking more often would take time from the ranks.
+POLL_S = 2
+EXIT_POLL_S = 0.02  # once the pipe has closed
 # A peer can notice that a rank has crashed a moment before the kernel reports it.
 GRACE_S = 0.2
 # What a rank says when the fault is another's.
@@ -34,6 +36,7 @@ class Failure:
     message: str
     rank: int = 0
     time: float = 0.0  # 0 for a crash, which comes before any error that it causes
+    raised: bool = False  # the message is an exception's, and not a crash or a hang
 
 
 def first_cause(failures: Iterable[Failure]) -> Failure | None:
@@ -60,7 +63,8 @@ class Supervisor:
         self._on_phase = on_phase
         self._processes: list[_Process] = []
         self._oom_kills = _oom_kills()
-        self.cancelled = Event()
+        self._cancelled = False
+        self._alarm, self._alarm_push = os.pipe()
 
     @property
     def results(self) -> list[Any]:
@@ -78,8 +82,15 @@ class Supervisor:
         except ServerDied as error:
             return Failure("failed", str(error).strip(), orders[0][0])
 
+    def cancel(self) -> None:
+        """Make `run` return, from another thread."""
+        self._cancelled = True
+        os.write(self._alarm_push, b".")
+
     def close(self) -> int:
         """Kill them all. Returns how many other processes they had left running."""
+        os.close(self._alarm)
+        os.close(self._alarm_push)
         for process in self._processes:
             os.close(process.pipe)
         with contextlib.suppress(ServerDied):  # they died with it
@@ -90,11 +101,11 @@ class Supervisor:
 
     def _watch(self, timeout_s: float) -> Failure | None:
         deadline = time.monotonic() + timeout_s
-        while not self.cancelled.is_set():
-            self._listen()
+        while not self._cancelled:
+            self._listen(min(POLL_S, max(0, deadline - time.monotonic())))
             if any(process.failure for process in self._processes):
                 time.sleep(GRACE_S)
-                self._listen(wait=False)
+                self._listen(0)
                 return first_cause(p.failure for p in self._processes if p.failure)
             if all(process.done for process in self._processes):
                 return None
@@ -102,19 +113,22 @@ class Supervisor:
                 return self._timed_out(timeout_s)
         return None
 
-    def _listen(self, wait: bool = True) -> None:
+    def _listen(self, patience_s: float) -> None:
         waiting = [process for process in self._processes if not process.done]
         poller = select.poll()
+        poller.register(self._alarm, select.POLLIN)
         for process in waiting:
             if process.pipe_open:
                 poller.register(process.pipe, select.POLLIN)
-        # A closed pipe means that an exit is about to be reported.
-        patience = POLL_S if all(process.pipe_open for process in waiting) else POLL_S / 20
-        readable = dict(poller.poll(1000 * patience * wait))
+            else:
+                patience_s = min(patience_s, EXIT_POLL_S)
+        readable = dict(poller.poll(1000 * patience_s))
         for process in waiting:
             if process.pipe in readable:
                 self._read(process)
-            if not process.done and (code := self._server.exit_code(process.pid)) is not None:
+            if process.done or (readable and process.pipe_open):
+                continue  # a window may just have opened, and asking would hold up its first step
+            if (code := self._server.exit_code(process.pid)) is not None:
                 process.done = True
                 if code or not process.is_program:
                     process.failure = self._crash(process, code)
@@ -132,7 +146,7 @@ class Supervisor:
             process.done, process.result = True, event.get("result")
             if "error" in event:
                 process.failure = Failure(
-                    event["status"], event["error"], process.rank, event["time"]
+                    event["status"], event["error"], process.rank, event["time"], raised=True
                 )
 
     def _crash(self, process: _Process, code: int) -> Failure:

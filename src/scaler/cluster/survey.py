@@ -3,20 +3,25 @@
 import dataclasses
 import hashlib
 import json
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import scaler
+from scaler.cluster.agent import Answer, Question
 from scaler.cluster.assignment import Runtime
 from scaler.cluster.nodes import Node
 from scaler.errors import UsageError
+from scaler.hardware.placement import place
 from scaler.plan.resolve import Planned, interpreter
 from scaler.serial import Scalar, revive
 from scaler.worker.tasks import Installation
 
 # A first import from a network disk, or a listing of ImageNet, can take minutes.
 PROBE_TIMEOUT_S = 600
+TASKS = "scaler.worker.tasks"
+LOG_LINES = 20
 # Packages that shape a measurement without being the framework.
 ADD_ONS = ("horovod", "torch-xla", "h2o")
 
@@ -30,6 +35,36 @@ class Entry:
     software: Mapping[str, Scalar]
     skip: str | None
     identity: str
+    note: str = ""  # for its row, and kept with each of its samples
+
+
+def runtime_of(planned: Planned, shared: Sequence[tuple[str, str | None]]) -> Runtime:
+    """`shared` is `environments_of` its sweep."""
+    framework = planned.config.framework
+    if planned.environment:
+        names: list[str | None] = [planned.environment]
+    else:
+        # A framework's rows share an environment where they can, so that they may be compared.
+        names = [name for owner, name in shared if owner == framework.name]
+        if planned.trial.hardware == "cuda":
+            names.append(framework.gpu_environment)
+    return Runtime(
+        framework.name,
+        interpreter(framework.python),
+        tuple(filter(None, names)),
+        own_loop=framework.runs_own_loop,
+        spawn=planned.config.start_method == "spawn",
+    )
+
+
+def environments_of(sweep: Iterable[Planned]) -> list[tuple[str, str | None]]:
+    """The frameworks of the trials that will run, with each environment that one of them needs."""
+    return list(dict.fromkeys((p.trial.framework, p.environment) for p in sweep if not p.skip))
+
+
+def runtimes_of(sweep: Sequence[Planned]) -> set[Runtime]:
+    shared = environments_of(sweep)
+    return {runtime_of(planned, shared) for planned in sweep if not planned.skip}
 
 
 class Surveyor:
@@ -37,15 +72,18 @@ class Surveyor:
 
     def __init__(self, node: Node, sweep: Sequence[Planned]) -> None:
         self._node = node
-        self._answers: dict[str, Any] = {}
+        self._answers: dict[str, Answer] = {}
         self._frameworks = {planned.trial.framework for planned in sweep}
-        # A framework's rows share an environment where they can, so that they may be compared.
-        self._shared = list(
-            dict.fromkeys((p.trial.framework, p.environment) for p in sweep if not p.skip)
-        )
+        self._shared = environments_of(sweep)
+        runnable = [planned for planned in sweep if not planned.skip]
+        one_of_each = {
+            (p.gpus_per_node, str(p.config.devices), p.trial.hardware): p for p in runnable
+        }
+        self._gpus = {gpu for planned in one_of_each.values() for gpu in self._gpus_of(planned)}
+        self._fetch([self._probe(runtime_of(p, self._shared), p) for p in runnable])
 
     def entry(self, planned: Planned) -> Entry:
-        runtime, software, skip = self._runtime(planned), {}, planned.skip
+        runtime, software, skip = runtime_of(planned, self._shared), {}, planned.skip
         if not skip:
             runtime, installation = self.installation(runtime, planned)
             skip = self._missing(planned, installation)
@@ -58,29 +96,29 @@ class Surveyor:
 
     def installation(self, runtime: Runtime, planned: Planned) -> tuple[Runtime, Installation]:
         framework = planned.config.framework
-        arguments = (None if runtime.own_loop else framework.name, planned.trial.hardware)
         fix = f"Install it with `{framework.install}`, or set framework.python."
         complaint = f"cannot load {framework.name}", fix if framework.install else ""
-        found = revive(Installation, self._ask(runtime, "probe", arguments, *complaint))
+        found = revive(Installation, self._ask(self._probe(runtime, planned), *complaint))
         if found.probe.problem and not runtime.spawn:
             spawning = dataclasses.replace(runtime, spawn=True)
-            again = revive(Installation, self._ask(spawning, "probe", arguments, *complaint))
+            again = revive(Installation, self._ask(self._probe(spawning, planned), *complaint))
             if not again.probe.problem:
                 return spawning, again  # each sample's placement records the fallback
         return runtime, found
 
-    def _runtime(self, planned: Planned) -> Runtime:
-        framework = planned.config.framework
-        shared = [name for owner, name in self._shared if owner == framework.name]
-        on_gpu = framework.gpu_environment if planned.trial.hardware == "cuda" else None
-        names = [planned.environment] if planned.environment else [*shared, on_gpu]
-        return Runtime(
-            framework.name,
-            interpreter(framework.python),
-            tuple(filter(None, names)),
-            own_loop=framework.runs_own_loop,
-            spawn=planned.config.start_method == "spawn",
-        )
+    def _probe(self, runtime: Runtime, planned: Planned) -> Question:
+        """It sees only the GPUs that the sweep will use: the others may be someone else's."""
+        hardware = planned.trial.hardware
+        gpus = sorted(self._gpus or self._gpus_of(planned)) if hardware == "cuda" else []
+        arguments = (None if runtime.own_loop else runtime.framework, hardware)
+        visible = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        return Question(runtime, f"{TASKS}:probe", arguments, visible)
+
+    def _gpus_of(self, planned: Planned) -> Sequence[str]:
+        if planned.trial.hardware == "cpu":
+            return ()
+        wanted = list(map(str, planned.config.devices or ()))
+        return place(self._node.inventory, "cuda", planned.gpus_per_node, wanted).devices
 
     def _missing(self, planned: Planned, installation: Installation) -> str | None:
         if (needed := planned.environment) and needed not in installation.packages:
@@ -88,7 +126,7 @@ class Surveyor:
         if problem := installation.probe.problem:
             environment = planned.config.framework.gpu_environment
             if environment and len(self._frameworks) > 1:
-                return f"it cannot use the GPUs here; run `scaler env create {environment}`"
+                return problem  # the other frameworks' rows are still worth having
             raise UsageError(f"on {self._node.name}, {problem}")
         return None
 
@@ -99,29 +137,34 @@ class Surveyor:
         for key, path in (("factory", trial.model.factory), ("loss", trial.model.loss)):
             if ":" in path and not path.startswith(("scaler.", "torchvision.")):
                 fix = "Name a function in a module that can be imported from the current folder."
-                self._ask(runtime, "find", (path,), f"cannot load model.{key}={path}", fix)
+                question = Question(runtime, f"{TASKS}:find", (path,))
+                self._ask(question, f"cannot load model.{key}={path}", fix)
         if trial.data_path:
-            images, classes = self._ask(
-                runtime, "count_images", (trial.data_path,), "cannot use the images"
-            )
+            question = Question(runtime, f"{TASKS}:count_images", (trial.data_path,))
+            images, classes = self._ask(question, "cannot use the images")
             if classes > trial.model.num_classes or images < trial.gpus:
                 raise UsageError(
                     f"{trial.data_path} has {images} images in {classes} classes. It needs one "
                     f"for each device, and at most model.num_classes={trial.model.num_classes}."
                 )
 
-    def _ask(
-        self, runtime: Runtime, task: str, arguments: Sequence[Any], complaint: str, fix: str = ""
-    ) -> Any:
-        question = repr((runtime, task, arguments))
-        if question not in self._answers:
-            function = f"scaler.worker.tasks:{task}"
-            answer = self._node.agent.call(runtime, function, arguments, PROBE_TIMEOUT_S)
-            if answer.failure:
-                reason = answer.failure.message.rstrip(".")
-                raise UsageError(f"{complaint} on {self._node.name} ({reason}). {fix}".strip())
-            self._answers[question] = answer.value
-        return self._answers[question]
+    def _ask(self, question: Question, complaint: str, fix: str = "") -> Any:
+        self._fetch([question])
+        answer = self._answers[repr(question)]
+        if not answer.failure:
+            return answer.value
+        reason = answer.failure.message.rstrip(".")
+        message = f"{complaint} on {self._node.name} ({reason}). {fix}".strip()
+        # A process that crashed or hung raised no error, so only its output can say why.
+        if not answer.failure.raised and (ending := answer.log.strip().splitlines()[-LOG_LINES:]):
+            message += " Its output ended with:\n" + textwrap.indent("\n".join(ending), "  ")
+        raise UsageError(message)
+
+    def _fetch(self, questions: Iterable[Question]) -> None:
+        new = {key: q for q in questions if (key := repr(q)) not in self._answers}
+        if new:
+            answers = self._node.agent.ask(list(new.values()), PROBE_TIMEOUT_S)
+            self._answers.update(zip(new, answers, strict=True))
 
 
 def _software(installation: Installation, planned: Planned) -> dict[str, Scalar]:

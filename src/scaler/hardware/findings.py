@@ -23,6 +23,11 @@ class Finding:
     subject: str
     message: str
     fix: str = ""
+    log: str | None = None  # of a live check, relative to the results folder
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.subject}: {self.message.rstrip('.')}. {self.fix}".strip()
 
 
 def inspect(inventory: Inventory) -> list[Finding]:

@@ -36,6 +36,8 @@ def query(function: Callable[..., Any], *arguments: object) -> Any:
         if error.value in _LOST:
             raise GpuLost from error
         return None
+    except pynvml.NVMLLibraryMismatchError:  # the driver is older than the binding
+        return None
 
 
 def devices() -> list[Device]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scaler.hardware.inventory import Gpu, Inventory, read_inventory
+from scaler.plan.cautions import cautions
 from scaler.plan.grid import Plan
 from scaler.plan.resolve import Planned, Resolver, distinct
 from scaler.results.record import RECORD, read_samples
@@ -48,7 +49,8 @@ def preview(plan: Plan) -> str:
     stated = [key for key in SHARED if key not in keys and first.get(key) is not None]
     shared = " ".join(f"{key}={first[key]}" for key in stated)
     summary = f"{len(trials)} trials, {len(trials) - len(runnable)} of them skipped, on {devices}."
-    return "\n".join([*table, "", summary, shared, _estimate(plan, runnable, remote)])
+    estimate = _estimate(plan, runnable, remote)
+    return "\n".join([*table, "", summary, shared, estimate, *cautions(trials)])
 
 
 def _estimate(plan: Plan, trials: Sequence[Planned], remote: bool) -> str:

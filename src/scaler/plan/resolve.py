@@ -52,6 +52,10 @@ class Planned:
         return commands.values(self.trial, self.settings) if self.trial.command else {}
 
     @property
+    def gpus_per_node(self) -> int:
+        return self.trial.gpus // self.nodes
+
+    @property
     def wants_max_batch(self) -> bool:
         return self.config.batch_size == "max"
 
@@ -87,10 +91,12 @@ class Resolver:
             return []
         synthetic = planned.point.but(data="synthetic")
         defaults = planned.point.library.defaults
+        # A compiled graph is cut at the buckets, so there their size is part of the computation.
+        exchange = ["compression"] if planned.trial.is_cut else ["compression", "bucket_mb"]
         alone = synthetic.but(
             strategy="independent",
             batch_size=planned.trial.batch_size,
-            **{key: defaults[key] for key in ("bucket_mb", "compression")},
+            **{key: defaults[key] for key in exchange},
         )
         return [self.resolve(point) for point in (synthetic, alone, alone.but(gpus=1))]
 

@@ -25,6 +25,8 @@ FLAGS = {
     "skipped updates": "fp16 overflowed, so some steps did not update the weights",
     "self-reported": "the program timed itself, so scaler's checks did not apply",
     "failed samples": "some samples failed, and are not counted",
+    "batch not limited by memory": "an error or max_batch_size ended the search for batch_size=max",
+    "oversubscribed": "several devices shared one core",
 }
 
 

@@ -96,6 +96,7 @@ class _Trial:
         self.failures: list[tuple[Status, str]] = []
         self.log: str | None = None
         self.commands: dict[str, None] = {}
+        self.remarks: dict[str, None] = {}  # the notes of samples that were measured
         self.facts: dict[str, Any] = {}
         self.values: defaultdict[str, list[Any]] = defaultdict(list)
         self.warnings: Counter[str] = Counter()
@@ -107,6 +108,8 @@ class _Trial:
             self.failures.append((sample.status, " ".join(sample.note.split())))
             self.log = sample.log or self.log
             return
+        if sample.note:
+            self.remarks[" ".join(sample.note.split())] = None
         node = None
         if placement := sample.placement:
             self.facts["nodes"] = len(placement.nodes)
@@ -162,6 +165,7 @@ class _Trial:
             for kind, text in _WARNINGS.items()
             if (count := self.warnings.get(kind))
         ]
+        notes += self.remarks
         return Result(
             series=series,
             settings=self.settings,

@@ -5,7 +5,8 @@ import functools
 import json
 import logging
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -47,6 +48,16 @@ def read_samples(path: Path) -> Iterator[Sample]:
 @functools.cache
 def _warn_once(message: str) -> None:
     log.warning(message)
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
 
 
 def encode(sample: Sample) -> bytes:

@@ -12,6 +12,7 @@ from typing import Literal
 
 from scaler.results.result import STRATEGY_KEYS, Result
 from scaler.stats.inference import Estimate, Interval, mean_of
+from scaler.worker.spec import cuts_at_buckets
 
 Bottleneck = Literal["none", "communication", "contention", "input", "straggler"]
 PARTS = ("compute", "contention", "communication", "input")
@@ -49,7 +50,7 @@ def diagnose(results: Sequence[Result]) -> dict[int, Diagnosis]:
     """By index, a diagnosis of each trial whose controls were measured."""
     synthetic = [r for r in results if r.step_ms and r.settings.get("data") == "synthetic"]
     controls: dict[Hashable, Result] = {
-        (r.identity(_NOT_IN_CONTROLS), r.gpus): r for r in synthetic if r.is_control
+        (_computation(r), r.gpus): r for r in synthetic if r.is_control
     }
     if not controls:
         return {}
@@ -58,13 +59,19 @@ def diagnose(results: Sequence[Result]) -> dict[int, Diagnosis]:
     for index, trial in enumerate(results):
         if trial.step_ms is None or trial.is_control:
             continue
-        key = trial.identity(_NOT_IN_CONTROLS)
+        key = _computation(trial)
         alone, together = controls.get((key, 1)), controls.get((key, trial.gpus))
         is_synthetic = trial.settings.get("data") == "synthetic"
         twin = trial if is_synthetic else twins.get(trial.identity(_DATA))
         if alone and together and twin:
             diagnoses[index] = _split(alone, together, twin, trial)
     return diagnoses
+
+
+def _computation(result: Result) -> Hashable:
+    """What a trial and its controls have in common."""
+    is_cut = cuts_at_buckets(result.settings.get("framework"), result.settings.get("compile"))
+    return result.identity(_NOT_IN_CONTROLS - {"bucket_mb"} if is_cut else _NOT_IN_CONTROLS)
 
 
 def _split(alone: Result, together: Result, twin: Result, trial: Result) -> Diagnosis:

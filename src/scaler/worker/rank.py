@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TextIO
 
+from scaler.worker import diagnosis
 from scaler.worker.spec import Unsupported, locate
 
 _events: TextIO | None = None
@@ -62,7 +63,7 @@ def carry_out(order: Order, events: int) -> NoReturn:
         try:
             traceback.print_exc()
         finally:  # the log may be on a full disk
-            _send(status=_status(error, order), error=_summary(error), time=failed_at)
+            _send(**_describe(error, order), time=failed_at)
     # Wait to be killed. An exit would break the peers' connections, and their errors would then
     # compete with the real one.
     while True:
@@ -81,13 +82,33 @@ def _send(**event: Any) -> None:
     print(json.dumps(event, default=dataclasses.asdict), file=_events, flush=True)
 
 
-def _status(error: BaseException, order: Order) -> str:
+def _describe(error: BaseException, order: Order) -> dict[str, str]:
+    """The status of a process that raised `error`, and one line about it."""
     if isinstance(error, Unsupported):
-        return "skipped"
+        return {"status": "skipped", "error": _summary(error)}
+    if diagnosis.mentions_full_shared_memory(str(error)):
+        advised = f"{_summary(error).rstrip('.')}. {diagnosis.SHARED_MEMORY_FIX}"
+        return {"status": "failed", "error": advised}
+    # Code that cleans up after running out of memory can fail in its turn, and hide the cause.
+    for link in _chain(error):
+        if _is_out_of_memory(link, order):
+            return {"status": "oom", "error": _summary(link)}
+    return {"status": "failed", "error": _summary(error)}
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """`error`, then each error that was being handled when the one before it was raised."""
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    return chain
+
+
+def _is_out_of_memory(error: BaseException, order: Order) -> bool:
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return "oom"
+        return True
     framework = sys.modules.get(order.framework or "")
-    return "oom" if framework and framework.is_out_of_memory(error) else "failed"
+    return bool(framework and framework.is_out_of_memory(error))
 
 
 def _summary(error: BaseException) -> str:

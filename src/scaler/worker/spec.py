@@ -131,6 +131,10 @@ class Trial:
         """A step is one batch on every device, so accumulation makes a call longer."""
         return self.steps_per_call * self.accumulate
 
+    @property
+    def is_cut(self) -> bool:
+        return cuts_at_buckets(self.framework, self.compile)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -148,9 +152,10 @@ class Job:
     local_rank: int  # the first of this node's devices that this process drives
     threads: int  # per device
     artifacts: str  # files written to this folder go back to the results folder
-    cache: str  # a folder shared by the trial's samples on this node, for compilers
+    cache: str  # a folder shared by all samples on this node, for compilers
     count_flops: bool = False
     time_allreduce: bool = False
+    strategies: tuple[Strategy, ...] = ()  # to verify one after another, in place of the trial's
 
     @property
     def devices_per_node(self) -> int:
@@ -159,6 +164,11 @@ class Job:
     @property
     def rank(self) -> int:
         return self.node * self.devices_per_node + self.local_rank
+
+
+def cuts_at_buckets(framework: Scalar, compile: Scalar) -> bool:
+    """Whether the step is compiled in pieces, one for each bucket."""
+    return (framework, compile) == ("torch", "graph")
 
 
 def locate(path: str) -> Any:

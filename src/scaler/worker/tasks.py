@@ -1,6 +1,7 @@
 """What the node agent can ask of a new process. Arguments and results travel as JSON."""
 
 import contextlib
+import dataclasses
 import importlib
 import platform
 import sys
@@ -78,6 +79,14 @@ def profile(data: Mapping[str, Any]) -> RankReport:
 def verify(data: Mapping[str, Any]) -> Verification:
     job = revive(Job, data)
     return _framework(job.trial.framework).verify(job)
+
+
+def verify_each(data: Mapping[str, Any]) -> list[Verification]:
+    """In the same processes, since starting CUDA and NCCL takes far longer than the steps do."""
+    job = revive(Job, data)
+    trials = (dataclasses.replace(job.trial, strategy=strategy) for strategy in job.strategies)
+    framework = _framework(job.trial.framework)
+    return [framework.verify(dataclasses.replace(job, trial=trial)) for trial in trials]
 
 
 def count_images(root: str) -> Sequence[int]:

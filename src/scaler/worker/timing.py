@@ -71,6 +71,10 @@ def warm_up(workload: Workload, trial: Trial) -> Warmup:
             recent_s = timed(recent)
             warmup_s += recent_s
         calls = max(calls, math.ceil(trial.min_window_s * recent / recent_s))
+    # Decoders deliver in bursts. A window that cut one short would count its batches and not the
+    # wait for them, or the other way round.
+    cycle = math.lcm(workload.input_cycle, trial.steps_in_call) // trial.steps_in_call
+    calls = math.ceil(calls / cycle) * cycle
     return Warmup(compile_s, warmup_s, done * trial.steps_in_call, calls)
 
 
@@ -83,6 +87,7 @@ def time_window(
     gc.freeze()  # a full collection over the framework's objects would take longer than a step
 
     workload.synchronize()
+    workload.open_window()
     workload.maximum(0)
     announce("window")
     start = perf_counter()

@@ -56,6 +56,7 @@ class Workload(Protocol):
     """A model, its data and its strategy, ready to train."""
 
     clock: str  # "device" or "host": where `mark` reads the time
+    input_cycle: int  # how many batches arrive together; the window holds a whole number of cycles
 
     def call(self) -> None:
         """Queue `trial.steps_in_call` steps."""
@@ -68,6 +69,9 @@ class Workload(Protocol):
 
     def settled(self) -> bool:
         """Whether the last call compiled nothing and the loss scale has stopped falling."""
+
+    def open_window(self) -> None:
+        """Warm-up is over: forget its peak memory and its counts."""
 
     def mark(self) -> Any:
         """A point in time after the work queued so far, without waiting for it."""

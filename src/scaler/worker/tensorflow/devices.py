@@ -69,7 +69,6 @@ def _open_gpus(job: Job, local_ranks: range) -> tuple[list[str], list[str]]:
     # compute. `tf.config` has no switch for it.
     options = tf.compat.v1.GPUOptions(force_gpu_compatible=True)
     context.context()._config = tf.compat.v1.ConfigProto(gpu_options=options)
-    os.environ.setdefault("NCCL_SOCKET_IFNAME", job.interface)
 
     visible = list_gpus()
     if len(visible) < job.devices_per_node:

@@ -26,6 +26,7 @@ from scaler.worker.workload import Facts
 
 class Training:
     clock = "host"
+    input_cycle = 1  # tf.data decodes image by image, and not in bursts of batches
 
     def __init__(self, job: Job) -> None:
         self.job, self.trial = job, job.trial

@@ -2,24 +2,34 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.distributed_c10d import _coalescing_manager
 
 from scaler.worker.spec import Job
 from scaler.worker.torch.device import Batch, Device, Stream, Train, Wait
 
+NEARLY_FULL = 0.05  # the share of a GPU's memory that is still free
 
-class CudaStream:
+# Pinned memory is never freed, or CUDA would take whatever is mapped there next for the old pages.
+_pinned: list[Tensor] = []
+
+
+class CudaStream(Stream):
     def __init__(self, place: torch.device) -> None:
         self._stream = torch.cuda.Stream(place, priority=-1)
 
-    def submit(self, work: Callable[[], object], after_compute: bool = True) -> Wait:
+    def enqueue(self, work: Callable[[], object], after_compute: bool = True) -> None:
         if after_compute:
             self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             work()
+
+    def submit(self, work: Callable[[], object], after_compute: bool = True) -> Wait:
+        self.enqueue(work, after_compute)
         landed = torch.cuda.Event(blocking=True)  # sleep, since the cores have gradients to add
         landed.record(self._stream)
         return landed.synchronize
@@ -42,6 +52,8 @@ class CudaDevice(Device):
         # PyTorch's defaults differ between convolutions and matrix products, so set both.
         tf32 = job.trial.precision == "tf32"
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+        # DDP's exchange then runs at the priority that the other strategies' streams have.
+        os.environ.setdefault("TORCH_NCCL_HIGH_PRIORITY", "1")
         if job.trial.compile == "cuda_graph":
             os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
             # The default stream cannot be captured, and autograd remembers the stream on which
@@ -57,9 +69,13 @@ class CudaDevice(Device):
     def stream(self) -> Stream:
         return CudaStream(self.place)
 
+    def grouping_collectives(self) -> AbstractContextManager[Any]:
+        return _coalescing_manager(device=self.place)
+
     def pin(self, tensor: Tensor) -> None:
         status = torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), tensor.nbytes, 0)
         torch.cuda.check_error(status)
+        _pinned.append(tensor)
 
     def hand_over(self, tensor: Tensor) -> None:
         tensor.record_stream(torch.cuda.current_stream())
@@ -84,8 +100,24 @@ class CudaDevice(Device):
     def compilations(self) -> int:
         return self._graph.slow_calls if self._graph else super().compilations()
 
+    def reset_peak_memory(self) -> None:
+        # A replay allocates nothing, so a graph's peak is the one reached during its capture.
+        if not self._graph:
+            torch.cuda.reset_peak_memory_stats(self.place)
+
     def peak_memory_bytes(self) -> int:
         return torch.cuda.max_memory_allocated(self.place)
+
+
+def is_short_of_memory() -> bool:
+    """Whether an allocation has failed in this process, or its GPU is all but full."""
+    if not torch.cuda.is_initialized():
+        return False
+    try:
+        free, total = torch.cuda.mem_get_info()
+    except RuntimeError:  # some other fault has broken the context
+        return False
+    return bool(torch.cuda.memory_stats().get("num_ooms")) or free < NEARLY_FULL * total
 
 
 class CudaGraph:
@@ -109,6 +141,7 @@ class CudaGraph:
             if not ready:
                 return self._train(batches)
             self._inputs = batches
+            torch.cuda.reset_peak_memory_stats()  # the eager updates ran the autotuners
             # Thread-local, because NCCL's watchdog and the data loader go on calling CUDA.
             with torch.cuda.graph(
                 self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"

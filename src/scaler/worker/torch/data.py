@@ -37,6 +37,8 @@ def synthetic_batch(trial: Trial, rank: int, place: torch.device) -> Batch:
 
 
 class Synthetic:
+    cycle = 1
+
     def __init__(self, job: Job, device: Device) -> None:
         self._batch = synthetic_batch(job.trial, job.rank, device.place)
 
@@ -56,10 +58,12 @@ class ImageFolder:
         self._device = device
         self._format = memory_format(trial)
         self._decoders = trial.data_workers or job.threads
+        self.cycle = self._decoders  # they take turns, each with a whole batch
         self._stream = device.stream()
         self._mean, self._std = (
             torch.tensor(values, device=device.place).view(3, 1, 1) * 255 for values in (MEAN, STD)
         )
+        device.synchronize()  # the upload stream reads these two, and never waits for compute
         loader = DataLoader(
             Decoder(images, trial.model.input_shape[1:]),
             batch_size=trial.batch_size,
@@ -96,7 +100,7 @@ class ImageFolder:
             pixels = pixels.to(torch.float32, memory_format=self._format)
             self._uploaded: Batch = (pixels.sub_(self._mean).div_(self._std), labels)
 
-        self._stream.submit(upload, after_compute=False)
+        self._stream.enqueue(upload, after_compute=False)
 
 
 class Decoder(Dataset[tuple[Tensor, int]]):

@@ -26,11 +26,15 @@ class Stream(Protocol):
     def submit(self, work: Callable[[], object], after_compute: bool = True) -> Wait:
         """Queue `work`. Calling the result blocks the calling thread until it has landed."""
 
+    def enqueue(self, work: Callable[[], object], after_compute: bool = True) -> None:
+        """Queue `work` that only `join` will wait for. On a GPU this spares an event."""
+        self.submit(work, after_compute)
+
     def join(self) -> None:
         """Make the computation that follows wait for everything submitted."""
 
 
-class HostStream:
+class HostStream(Stream):
     """A stream that is a thread."""
 
     def __init__(self, initializer: Callable[[], None] | None = None) -> None:
@@ -67,6 +71,10 @@ class Device:
     def stream(self) -> Stream:
         return HostStream()
 
+    def grouping_collectives(self) -> AbstractContextManager[Any]:
+        """The collectives called inside may be sent as one, and have landed when it ends."""
+        return nullcontext()
+
     def pin(self, tensor: Tensor) -> None:
         """Let the device copy to and from this host memory without the host's help."""
 
@@ -96,6 +104,9 @@ class Device:
     def compilations(self) -> int:
         """A count that rises whenever something is compiled."""
         return counters["stats"]["unique_graphs"]
+
+    def reset_peak_memory(self) -> None:
+        """Forget what compilers and autotuners needed, which training does not."""
 
     def peak_memory_bytes(self) -> int | None:
         return None

@@ -3,18 +3,20 @@
 import torch
 import torchvision
 
+from scaler.worker import diagnosis
 from scaler.worker.spec import Hardware, Job
+from scaler.worker.torch.cuda import is_short_of_memory
 from scaler.worker.torch.data import synthetic_batch
 from scaler.worker.torch.objective import build_objective
 from scaler.worker.torch.optimizers import make_optimizer
 from scaler.worker.torch.training import Training
 from scaler.worker.workload import Probe, Verification, Workload
 
-OUT_OF_MEMORY = (
-    "out of memory",
-    "can't allocate memory",
-    "_ALLOC_FAILED",  # cuBLAS and cuDNN
-    "RESOURCE_EXHAUSTED",  # XLA
+# cuDNN says this when it has no room for a workspace, and also for a convolution that it lacks.
+NO_ENGINE = "unable to find an engine"
+BUILD_FIX = (
+    "Install a build that fits the driver and the cards: CUDA 13 builds need driver 580 and leave "
+    "out V100 and older, which need a CUDA 12 build."
 )
 
 
@@ -23,16 +25,14 @@ def probe(hardware: Hardware) -> Probe:
     if hardware == "cpu":
         return Probe(versions)
     try:
-        for index in range(max(1, torch.cuda.device_count())):
+        torch.cuda.init()
+        for index in range(torch.cuda.device_count()):
             (torch.ones(1, device=f"cuda:{index}") + 1).item()
     except (RuntimeError, AssertionError) as error:
         reason = (str(error).splitlines() or [repr(error)])[0]
-        return Probe(
-            versions,
-            problem=f"torch {torch.__version__} cannot use the GPUs ({reason}). Install a build "
-            "that fits the driver and the cards: CUDA 13 builds need driver 580 and leave out V100 "
-            "and older, which need a CUDA 12 build.",
-        )
+        fix = diagnosis.start_up_fix(reason) or BUILD_FIX
+        problem = f"torch {torch.__version__} cannot use the GPUs ({reason}). {fix}"
+        return Probe(versions, problem=problem)
     versions["cuda"] = str(torch.version.cuda)
     versions["cudnn"] = str(torch.backends.cudnn.version())
     versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
@@ -44,8 +44,14 @@ def build(job: Job) -> Workload:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error) for sign in OUT_OF_MEMORY)
+    if not isinstance(error, RuntimeError):
+        return False
+    text = str(error)
+    return (
+        isinstance(error, torch.OutOfMemoryError)
+        or diagnosis.mentions_out_of_memory(text)
+        or "RESOURCE_EXHAUSTED" in text  # XLA
+        or (NO_ENGINE in text and is_short_of_memory())
     )
 
 

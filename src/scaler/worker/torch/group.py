@@ -17,10 +17,9 @@ NO_TIMEOUT = timedelta(days=1)
 
 
 def join_group(job: Job, device: Device) -> None:
+    if dist.is_initialized():  # the check before a sweep tries one strategy after another
+        return
     os.environ["GLOO_SOCKET_IFNAME"] = job.interface
-    if len(job.hosts) == 1:
-        # Across nodes NCCL chooses its network, as it will in the user's own job.
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", job.interface)
     dist.init_process_group(
         device.backend,
         store=_store(job),

@@ -1,14 +1,14 @@
 """A PyTorch rank's `Workload`."""
 
 import contextlib
+import math
 import os
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import torch
+import torch._inductor.config
 import torch.distributed as dist
 from torch import Tensor
 
@@ -21,7 +21,11 @@ from scaler.worker.torch.objective import build_objective, likely_fix
 from scaler.worker.torch.strategies.base import Strategy
 from scaler.worker.workload import Facts
 
-ALLREDUCE_REPEATS = 5
+# Over NVSwitch one all-reduce is shorter than the ranks' spread in leaving a barrier. So many are
+# queued, to last about this long.
+ALLREDUCE_BURST_S = 0.25
+ALLREDUCE_BURST = (5, 200)  # the fewest and the most
+MAX_COMPILE_THREADS = 32  # Inductor's own limit
 
 
 def open_device(job: Job) -> Device:
@@ -35,7 +39,9 @@ class Training:
     def __init__(self, job: Job) -> None:
         self.job, self.trial = job, job.trial
         torch.set_num_threads(job.threads)
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = job.cache
+        if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
+            # The default was fixed at import, from the cores of the whole node.
+            torch._inductor.config.compile_threads = min(job.threads, MAX_COMPILE_THREADS)
 
         self.device = device = open_device(job)
         self.objective = build_objective(self.trial, device.place)
@@ -46,9 +52,10 @@ class Training:
         self.strategy: Strategy = locate(implementation)(self.objective, job, device)
         self._train = device.accelerate(self._updates)
         self._compilations = 0
-        self._in_window = False
 
         self.clock = device.clock
+        self.input_cycle = self._data.cycle
+        self.mark = device.mark
         self.synchronize = device.synchronize
         self.elapsed_ms = device.elapsed_ms
         self.maximum = self.strategy.maximum
@@ -74,11 +81,9 @@ class Training:
         self._data.drain()
         return True
 
-    def mark(self) -> Any:
-        if not self._in_window:
-            self._in_window = True
-            self._upsets()
-        return self.device.mark()
+    def open_window(self) -> None:
+        self._upsets()
+        self.device.reset_peak_memory()
 
     def _upsets(self) -> tuple[int, int]:
         """Compilations and skipped updates since this was last asked."""
@@ -123,18 +128,23 @@ class Training:
         )
 
     def time_allreduce(self, elements: int) -> float:
-        """The median time of one all-reduce, in ms. Its values are checked."""
+        """The time of one all-reduce among many, in ms. The values of the first are checked."""
         size, rank = self.trial.gpus, self.job.rank
         buffer = torch.empty(elements, dtype=self.strategy.wire_type, device=self.device.place)
-        times: list[float] = []
-        for _ in range(1 + ALLREDUCE_REPEATS):
+
+        def seconds_each(count: int) -> float:
             buffer.fill_(1 + rank % 2)  # small integers add up exactly, in any type
             self.synchronize()
             self.maximum(0)
             start = perf_counter()
-            dist.all_reduce(buffer)
+            for _ in range(count):
+                dist.all_reduce(buffer)
             self.synchronize()
-            times.append(self.maximum(perf_counter() - start) * 1000)
-            if (buffer != size + size // 2).any():
-                raise RuntimeError(f"the all-reduce returned wrong values on rank {rank}")
-        return statistics.median(times[1:])
+            return self.strategy.maximum(perf_counter() - start) / count
+
+        seconds_each(1)  # this one also connects the ranks
+        if (buffer != size + size // 2).any():
+            raise RuntimeError(f"the all-reduce returned wrong values on rank {rank}")
+        fewest, most = ALLREDUCE_BURST
+        count = math.ceil(ALLREDUCE_BURST_S / seconds_each(1))
+        return 1000 * seconds_each(min(max(count, fewest), most))

@@ -120,7 +120,7 @@ class Alone(Strategy):
         return [tensor for tensor in (*self.parameters, *kept) if tensor.device.type == "xla"]
 
 
-class InlineStream:
+class InlineStream(Stream):
     """Work traced in another thread would land in whichever program happened to be open."""
 
     def submit(self, work: Callable[[], object], after_compute: bool = True) -> Wait:

@@ -7,12 +7,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._dynamo import lookup_backend
+from torch._dynamo.backends.distributed import DDPOptimizer
 
 from scaler.worker.spec import Job
 from scaler.worker.torch.device import HALF_TYPES, Batch, Device
 from scaler.worker.torch.group import join_group
 from scaler.worker.torch.objective import Objective
 from scaler.worker.torch.optimizers import LossScale, make_optimizer
+
+MB = 1 << 20
 
 
 class Strategy:
@@ -58,7 +62,11 @@ class Strategy:
         return make_optimizer(spec, tensors, self.device.fuses_optimizers, capturable)
 
     def compile(self) -> Callable[[Tensor, Tensor], Tensor]:
-        return torch.compile(self.forward, dynamic=False)
+        # One graph would yield all its gradients at the end, so it is cut where DDP would cut it.
+        # Strategies that exchange nothing are cut too, or `explain` would blame the cuts on the
+        # exchange.
+        cutter = DDPOptimizer(int(max(self.trial.bucket_mb, 1) * MB), lookup_backend("inductor"))
+        return torch.compile(self.forward, backend=cutter.compile_fn, dynamic=False)
 
     def train(self, batches: Sequence[Batch]) -> Tensor:
         """One update from `batches`, of which only the last exchanges. Returns its loss."""

@@ -2,17 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch._dynamo import lookup_backend
-from torch._dynamo.backends.distributed import DDPOptimizer
 
-from scaler.worker.torch.strategies.base import Strategy
-
-MB = 1 << 20
+from scaler.worker.torch.strategies.base import MB, Strategy
 
 
 class Bucket:
@@ -95,11 +91,6 @@ class Bucketed(Strategy):
                 parameter.register_post_accumulate_grad_hook(
                     functools.partial(self._on_gradient, bucket)
                 )
-
-    def compile(self) -> Callable[[Tensor, Tensor], Tensor]:
-        # One graph would yield all its gradients at the end. Cut it where DDP would.
-        cutter = DDPOptimizer(int(max(self.trial.bucket_mb, 1) * MB), lookup_backend("inductor"))
-        return torch.compile(self.forward, backend=cutter.compile_fn, dynamic=False)
 
     @contextlib.contextmanager
     def holding_gradients(self) -> Iterator[None]:

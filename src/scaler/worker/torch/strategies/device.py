@@ -1,10 +1,13 @@
 """`ps_gpu` and `replicated_gpu`: gradients meet on a device."""
 
+from collections.abc import Sequence
+
 import torch.distributed as dist
 from torch import Tensor
 
 from scaler.worker.spec import assign_owners
-from scaler.worker.torch.strategies.buckets import MB, Bucket, Bucketed, Server, partition
+from scaler.worker.torch.strategies.base import MB
+from scaler.worker.torch.strategies.buckets import Bucket, Bucketed, Server, partition
 
 
 class OnDevices(Bucketed):
@@ -26,43 +29,60 @@ class DeviceReplicated(OnDevices):
             dist.broadcast(bucket.wire, bucket.root)
             bucket.decompress()
 
-        self.stream.submit(average)
+        self.stream.enqueue(average)
 
 
 class DeviceServer(OnDevices, Server):
-    """Each tensor has one owner, which adds up its gradients, updates it and sends it out."""
+    """Each tensor has one owner, which adds up its gradients, updates it and sends it out.
+
+    A bucket's tensors lie in the order of their owners, so each owner has one piece of it.
+    """
 
     def make_buckets(self) -> list[Bucket]:
         sizes = [parameter.numel() for parameter in self.parameters]
         owner = dict(zip(self.parameters, assign_owners(sizes, self.trial.gpus), strict=True))
-        return [
-            Bucket(owned, rank, self.wire_type)
-            for run in partition(self.parameters, self.trial.bucket_mb * MB)
-            for rank in range(self.trial.gpus)
-            if (owned := [parameter for parameter in run if owner[parameter] == rank])
-        ]
+        self._gradients: dict[Bucket, dict[int, Tensor]] = {}
+        self._weights: dict[Bucket, dict[int, Tensor]] = {}
+        for run in partition(self.parameters, self.trial.bucket_mb * MB):
+            bucket = Bucket(sorted(run, key=owner.__getitem__), 0, self.wire_type)
+            held = [0] * self.trial.gpus
+            for parameter in run:
+                held[owner[parameter]] += parameter.numel()
+            self._gradients[bucket] = _by_owner(bucket.wire, held)
+            self._weights[bucket] = _by_owner(bucket.flat, held)
+        return list(self._weights)
 
     def share_of(self, bucket: Bucket) -> Tensor | None:
-        if bucket.root != self.job.rank:
+        mine = self._weights[bucket].get(self.job.rank)
+        if mine is None:
             return None
-        master = bucket.pack_weights().clone()
-        master.grad = bucket.flat
+        bucket.pack_weights()
+        master = mine.clone()
+        master.grad = mine  # `flat` holds the gradients on their way in, and the weights going out
         return master
 
     def collect(self, bucket: Bucket) -> None:
         def reduce() -> None:
-            dist.reduce(bucket.wire, bucket.root)
+            with self.device.grouping_collectives():
+                for owner, piece in self._gradients[bucket].items():
+                    dist.reduce(piece, owner)
             if bucket in self.shares:
                 bucket.decompress()
 
-        self.stream.submit(reduce)
+        self.stream.enqueue(reduce)
 
     def serve(self, bucket: Bucket) -> None:
         def update_and_send() -> None:
             if bucket in self.shares:
                 self.step(bucket)
-                bucket.flat.copy_(self.shares[bucket])
-            dist.broadcast(bucket.flat, bucket.root)
+                self._weights[bucket][self.job.rank].copy_(self.shares[bucket])
+            with self.device.grouping_collectives():
+                for owner, piece in self._weights[bucket].items():
+                    dist.broadcast(piece, owner)
             bucket.unpack_weights()
 
-        self.stream.submit(update_and_send)
+        self.stream.enqueue(update_and_send)
+
+
+def _by_owner(buffer: Tensor, sizes: Sequence[int]) -> dict[int, Tensor]:
+    return {owner: piece for owner, piece in enumerate(buffer.split(list(sizes))) if piece.numel()}

@@ -60,7 +60,7 @@ class OnHost(Bucketed):
         def send() -> None:
             self.neighbours.barrier()
             # This bucket's gradients have left the device, so the computation is done with it.
-            self._to_device.submit(copy, after_compute=False)
+            self._to_device.enqueue(copy, after_compute=False)
 
         self.host.submit(send)
 

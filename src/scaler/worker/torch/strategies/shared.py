@@ -1,5 +1,6 @@
 """Memory and a barrier shared by the ranks of one node, with no socket in between."""
 
+import ctypes
 import math
 import mmap
 import os
@@ -38,7 +39,7 @@ class Neighbours:
         leaves nothing behind.
         """
         row_bytes = math.ceil(length * dtype.itemsize / mmap.PAGESIZE) * mmap.PAGESIZE
-        mine = os.memfd_create("scaler")
+        mine = _anonymous_file()
         os.ftruncate(mine, rows * row_bytes)
         memory = mmap.mmap(os.open(self._gather(mine)[0], os.O_RDWR), rows * row_bytes)
         return torch.frombuffer(memory, dtype=dtype).view(rows, -1)[:, :length]
@@ -59,3 +60,11 @@ class Neighbours:
         first = self._job.rank - self._job.local_rank
         local = everyone[first : first + self._job.devices_per_node]
         return ["/proc/{}/fd/{}".format(*entry.tolist()) for entry in local]
+
+
+def _anonymous_file() -> int:
+    """Through libc, since a Python that was built for an old one, as conda's is, lacks the call."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"scaler", 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor

@@ -1,0 +1,227 @@
+"""The GPU tests, then scaler beside a bare loop, as one page of Markdown: `make gpu-check`."""
+
+import argparse
+import multiprocessing
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+try:
+    from harness import Measure, sweeps
+
+    from scaler.hardware.inventory import Inventory, read_inventory
+    from scaler.hardware.placement import place
+    from scaler.results.sample import Sample
+except ModuleNotFoundError as missing:
+    sys.exit(
+        f"{sys.executable} lacks {missing.name}. Besides torch and torchvision, gpu-check needs:\n"
+        "  pip install filelock hydra-core nvidia-ml-py psutil pydantic rich scipy pytest "
+        "pytest-timeout"
+    )
+
+ROOT = Path(__file__).parents[1]
+STRATEGIES = ("ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce")
+WINDOW = ("warmup_steps=5", "min_steps=10", "min_window_s=2", "timeout_s=300")
+# ResNet-50 in fp32 takes about 90 MB an image, and the autotuners want room besides.
+GB_FOR_BATCH = {256: 38, 128: 20, 64: 10, 32: 0}
+RESERVE_S = 30  # no pair starts this near the time limit
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    batch_size: int
+    precision: str
+    layout: str = "nhwc"
+    compile: str = "eager"
+    strategy: str = "allreduce"
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in asdict(self).items()]
+
+
+@dataclass
+class Outcome:
+    samples: list[Sample] = field(default_factory=list)
+    bare: list[float] = field(default_factory=list)
+    problem: str = ""
+
+
+def cases(inventory: Inventory, batch_size: int | None) -> list[Case]:
+    """The likely best first, in case time runs out."""
+    gpu = inventory.gpus[0]
+    gigabytes = (gpu.memory_bytes or 0) / 1e9
+    batch = batch_size or next(size for size, needed in GB_FOR_BATCH.items() if gigabytes >= needed)
+    is_recent = (gpu.capability or (8, 0)) >= (8, 0)
+    precisions = ("bf16", "fp16", "tf32", "fp32") if is_recent else ("fp16", "fp32")
+    half = precisions[0]
+    return [
+        Case("resnet50", batch, half, compile="graph"),
+        Case("resnet50", batch, half, compile="cuda_graph"),
+        Case("mlp", 2048, "fp32"),
+        Case("mlp", 2048, "fp32", compile="cuda_graph"),
+        *(Case("resnet50", batch, p, layout) for p in precisions for layout in ("nhwc", "nchw")),
+        Case("resnet50", batch, half, strategy="independent"),
+    ]
+
+
+def run_tests(folder: Path) -> tuple[bool, str]:
+    """Whether they passed, and pytest's last line."""
+    log = folder / "tests.log"
+    with log.open("w") as output:
+        command = [sys.executable, "-m", "pytest", "-m", "gpu", "--durations=10"]
+        status = subprocess.call(command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT)
+    summary = log.read_text().splitlines()[-1].strip("= ")
+    return status == 0, summary if status == 0 else f"{summary} (see {log})"
+
+
+def bare_loop(gpu: str, settings: dict[str, object]) -> float:
+    os.environ |= {"CUDA_VISIBLE_DEVICES": gpu, "NCCL_SOCKET_IFNAME": "lo"}
+    from baselines import ddp
+
+    return ddp.throughput(**settings)
+
+
+def take_pair(measure: Measure, case: Case, outcome: Outcome, gpu: str, folder: Path) -> None:
+    """One sample, and then as many steps of the bare loop in a fresh process on the same GPU."""
+    out = folder / "-".join(map(str, [*asdict(case).values(), len(outcome.samples) + 1]))
+    (sample,) = measure(*case.overrides, *WINDOW, out=out)
+    if not sample.measurement:
+        outcome.problem = f"{sample.status}: {sample.note}"
+        return
+    measured = sample.measurement
+    settings = asdict(case) | {"warmup_steps": measured.warmup_steps, "steps": measured.steps}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        try:
+            outcome.bare.append(process.submit(bare_loop, gpu, settings).result())
+        except Exception as error:
+            outcome.problem = f"the bare loop failed: {str(error).splitlines()[0]}"
+            return
+    outcome.samples.append(sample)
+
+
+def row(case: Case, outcome: Outcome) -> str:
+    layout = case.layout if case.model != "mlp" else ""
+    cells = [case.model, case.batch_size, case.precision, layout, case.compile, case.strategy]
+    if outcome.problem or not outcome.samples:
+        return line([*cells, outcome.problem or "not run: out of time", "", "", "", ""])
+    measured = [sample.measurement for sample in outcome.samples]
+    rates = [measurement.throughput for measurement in measured]
+    ratios = [ours / bare for ours, bare in zip(rates, outcome.bare, strict=True)]
+    ratio = f"{statistics.median(ratios):.3f}"
+    if len(ratios) > 1:
+        ratio += f" ({min(ratios):.3f} to {max(ratios):.3f})"
+    peak = max(measurement.peak_memory_bytes for measurement in measured)
+    speeds = (f"{statistics.median(values):,.0f}" for values in (rates, outcome.bare))
+    return line([*cells, *speeds, ratio, len(ratios), f"{peak / 1e6:,.0f}"])
+
+
+def line(cells: Sequence[object]) -> str:
+    return "| " + " | ".join(str(cell).replace("|", r"\|") for cell in cells) + " |"
+
+
+def one_gpu_table(outcomes: dict[Case, Outcome]) -> Iterator[str]:
+    settings = ["Model", "Batch", "Precision", "Layout", "Compile", "Strategy"]
+    figures = ["scaler, examples/sec", "Bare loop", "Ratio", "Pairs", "Peak MB"]
+    yield line(settings + figures)
+    yield "|---|---:|---|---|---|---|---:|---:|---:|---:|---:|"
+    yield from (row(case, outcome) for case, outcome in outcomes.items())
+
+
+def strategies_table(samples: Sequence[Sample]) -> Iterator[str]:
+    counts = sorted({sample.settings["gpus"] for sample in samples})
+    found = {(s.settings["strategy"], s.settings["gpus"]): s for s in samples}
+    batch_size = samples[0].settings["batch_size"]
+    yield f"Inception v3 at batch {batch_size}, in images/sec, from one sample each:"
+    yield ""
+    yield line(["Strategy", *(f"`gpus={count}`" for count in counts)])
+    yield "|---|" + "---:|" * len(counts)
+    for strategy in STRATEGIES:
+        taken = (found[strategy, count] for count in counts)
+        cells = (f"{s.measurement.throughput:,.0f}" if s.measurement else s.status for s in taken)
+        yield line([f"`{strategy}`", *cells])
+
+
+def heading(inventory: Inventory, outcomes: dict[Case, Outcome], seconds: float) -> Iterator[str]:
+    software = next((o.samples[0].software for o in outcomes.values() if o.samples), {})
+    versions = "".join(f", {name} {version}" for name, version in software.items())
+    yield f"## On {len(inventory.gpus)} × {inventory.gpus[0].name}"
+    yield ""
+    yield (
+        f"`make gpu-check` on {datetime.now():%Y-%m-%d}, in {seconds:.0f} s: "
+        f"{len(inventory.cores)} cores of {inventory.cpu}, driver {inventory.driver}{versions}."
+    )
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = Path("runs", f"gpu-check-{datetime.now():%Y-%m-%d-%H%M%S}")
+    parser.add_argument("--out", type=Path, default=default, help="a new folder for page and logs")
+    parser.add_argument("--minutes", type=float, default=8, help="for the part on one GPU")
+    parser.add_argument("--pairs", type=int, default=3, help="of each setting, while time is left")
+    parser.add_argument("--batch-size", type=int, help="of the image models; by default, what fits")
+    parser.add_argument("--only", default="", help="a pattern for the settings, as in model=mlp")
+    parser.add_argument("--no-tests", action="store_true")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options, started = parse(), time.monotonic()
+    inventory = read_inventory()
+    if inventory.problem or not inventory.gpus:
+        sys.exit(inventory.problem or "gpu-check needs an NVIDIA GPU, and this machine shows none.")
+    folder = options.out.resolve()
+    if folder.exists():
+        sys.exit(f"{options.out} exists already. Give --out a new folder.")
+    folder.mkdir(parents=True)
+    page = folder / "gpu-check.md"
+    # Both sides compile the same graphs, so only the first has to wait for that.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "cache"))
+    multiprocessing.set_forkserver_preload(["torch", "torchvision"])
+
+    print("Running the GPU tests.", flush=True)
+    passed, tests = (True, "not run") if options.no_tests else run_tests(folder)
+    print(f"GPU tests: {tests}", flush=True)
+    outcomes = {
+        case: Outcome()
+        for case in cases(inventory, options.batch_size)
+        if re.search(options.only, " ".join(case.overrides))
+    }
+    scaling: list[Sample] = []
+
+    def write_page() -> None:
+        parts = [heading(inventory, outcomes, time.monotonic() - started), [f"GPU tests: {tests}."]]
+        parts += [one_gpu_table(outcomes), *([strategies_table(scaling)] if scaling else [])]
+        page.write_text("\n\n".join("\n".join(part) for part in parts) + "\n")
+
+    (gpu,) = place(inventory, "cuda", 1).devices
+    with sweeps() as measure:
+        for case, outcome in [*outcomes.items()] * options.pairs:
+            if time.monotonic() - started > 60 * options.minutes - RESERVE_S:
+                break
+            if not outcome.problem:
+                take_pair(measure, case, outcome, gpu, folder)
+                print(f"{time.monotonic() - started:3.0f} s {row(case, outcome)}", flush=True)
+                write_page()  # so that an interrupted run keeps what it has
+        if (cards := len(inventory.gpus)) > 1:
+            counts = sorted({count for count in (1, 2, 4, 8) if count < cards} | {cards})
+            grid = [f"strategy={','.join(STRATEGIES)}", f"gpus={','.join(map(str, counts))}"]
+            grid += ["model=inception3", f"batch_size={options.batch_size or 32}"]
+            scaling += measure(*grid, *WINDOW, out=folder / "strategies")
+    write_page()
+    print(f"\n{page.read_text()}\nThe page is {page}")
+    sound = not any(o.problem for o in outcomes.values()) and all(s.measurement for s in scaling)
+    return int(not (passed and sound))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
