@@ -9,7 +9,6 @@ from unittest import mock
 
 import specimens
 import torch
-import torch.distributed as dist
 
 from scaler.worker.spec import Job, Model, Optimizer, Strategy, Trial
 from scaler.worker.torch import cuda, data, entry, training
@@ -92,16 +91,14 @@ def watch_on_gpus(count, trials):
 
 
 def _watch_all(rank, count, trials):
+    os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     seen = {}
-    workloads = []  # Pinned memory must stay mapped, or CUDA refuses the next use of its address.
     for name, (implementation, settings) in trials.items():
         job = make_job(implementation, rank, hardware="cuda", gpus=count, **settings)
         try:
-            workloads.append(training.Training(job))
-            seen[name] = _watch(workloads[-1])
+            seen[name] = _watch(training.Training(job))
         except Exception as error:
             raise RuntimeError(f"{name}: {error}") from error
-        dist.init_process_group = lambda *_, **__: None  # The first trial's group serves them all.
     return seen
 
 

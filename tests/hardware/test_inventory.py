@@ -208,3 +208,18 @@ print(*(gpu.uuid for gpu in read_inventory().gpus))
     env = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"} | machine.env
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
     assert printed.split() == ["8", "V100", *machine.uuids]
+
+
+def test_a_driver_that_is_older_than_the_binding_leaves_the_processes_unknown(
+    simulate, monkeypatch
+):
+    simulate("pcie4")
+    find = pynvml._nvmlGetFunctionPointer
+
+    def find_in_an_old_driver(name):
+        return find(name.replace("RunningProcesses_v3", "RunningProcesses_v99"))
+
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", find_in_an_old_driver)
+    inventory = read_inventory()
+    assert inventory.problem is None
+    assert [gpu.processes for gpu in inventory.gpus] == [None] * 4

@@ -56,6 +56,14 @@ def test_the_parts_are_the_differences_between_the_controls(tmp_path, summary):
     assert (row["rank_compute_ms"], row["allreduce_bytes_per_s"]) == ("110 109 108 107", 1e10)
 
 
+def test_a_compiled_graph_has_controls_that_are_cut_at_the_same_buckets(tmp_path, summary):
+    compiled = {"compile": "graph", "strategy": "independent", "bucket_mb": 5.0}
+    cut_finely = [*stepping(120, 1, **compiled), *stepping(120, 4, **compiled)]
+    rows = summary(write(tmp_path, cut_finely, explained(100, 100, 130, compile="graph")))
+    row = one(rows, strategy="ps_gpu")
+    assert (row["compute_ms"], row["communication_ms"]) == pytest.approx((120, 10))
+
+
 def test_strong_scaling_uses_the_controls_of_the_same_batch_per_device(tmp_path, summary):
     strong = stepping(150, 4, global_batch_size=128)
     other_batch = trial(around(9), strategy="independent", batch_size=128)

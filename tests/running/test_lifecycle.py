@@ -1,5 +1,6 @@
 """The whole command, on embedded Ray, from its start to each way of ending."""
 
+import contextlib
 import csv
 import json
 import os
@@ -10,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -50,7 +52,8 @@ def test_the_smoke_sweep_is_quiet_stays_on_loopback_and_leaves_nothing(tmp_path)
     )
     assert run.returncode == 0, run.stderr
     assert all(
-        re.match(r"\[\d+/\d+\] mlp|\d+ samples to|Results", x) for x in run.stderr.splitlines()
+        re.match(r"\[\d+/\d+\] mlp|\d+ samples to|Results|Measuring took", x)
+        for x in run.stderr.splitlines()
     )
     assert max(map(len, run.stdout.splitlines())) <= 100
     addresses = set(
@@ -112,6 +115,31 @@ def test_a_signal_prints_the_table_and_the_command_that_resumes(cli, tmp_path, n
         _, *resume = shlex.split(messages.splitlines()[-1])
         assert cli(*resume).returncode == 0
         assert len(recorded(folder)) == 8
+
+
+def test_a_sweep_ends_with_the_share_of_its_time_that_it_measured(cli, tmp_path):
+    model = specimen("sleeper", seconds=0.5)
+    began = time.monotonic()
+    run = cli(*model, "cluster=none", "hardware=cpu", "samples=1", "warmup_steps=1", "steps=4")
+    elapsed = time.monotonic() - began
+    last = run.stderr.splitlines()[-1]
+    said = re.fullmatch(r"Measuring took (\d+)% of (\d+) s, .* warming up (\d+)%\.", last)
+    measuring, seconds, warming = map(int, said.groups())
+    assert seconds == pytest.approx(elapsed, abs=2)
+    assert measuring / 100 * seconds == pytest.approx(4 * 0.5, rel=0.25)
+    assert warming / 100 * seconds == pytest.approx(0.5, rel=0.5)
+
+
+def test_a_private_ray_runs_only_what_it_needs(tmp_path):
+    driver = start(*SLOW_ECHO, "cluster=local", "samples=3", "out=r", cwd=tmp_path)
+    eventually(lambda: recorded(tmp_path / "r"))
+    programs = set()
+    for process in driver.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # the sample's own come and go
+            programs |= {Path(word).name for word in process.cmdline()[:3]}
+    driver.communicate()
+    assert {"raylet", "gcs_server"} <= programs
+    assert not programs & {"monitor.py", "log_monitor.py", "dashboard.py"}
 
 
 def test_a_terminal_gets_a_live_bar(tmp_path):

@@ -1,19 +1,31 @@
-"""The checks before a GPU sweep, run here on CPU devices."""
+"""The checks before a GPU sweep: on simulated GPUs, and on CPU devices where that is enough."""
+
+import contextlib
+import dataclasses
+import os
 
 import pytest
-from rig import recorded
+from rig import TESTS, recorded
 
+import scaler
+from scaler.cluster.agent import Agent
+from scaler.cluster.nodes import Node, NodeLost
+from scaler.cluster.sampler import Sampler
 from scaler.errors import SweepStopped
+from scaler.plan import plan_sweep
+from scaler.results.record import Record
+from scaler.sweep import Sweep
 
-SWEEP = ("model=mlp", "gpus=2", "steps=1")
+SWEEP = ("model=mlp", "gpus=2", "steps=1", "warmup_steps=1")
+FIVE = "strategy=ps_cpu,ps_gpu,replicated_cpu,replicated_gpu,allreduce"
 
 
 @pytest.fixture(autouse=True)
 def also_on_cpus(monkeypatch):
-    monkeypatch.setattr("scaler.cluster.preflight.CHECKED_ON", ("cpu",))
+    monkeypatch.setattr("scaler.cluster.preflight.CHECKED_ON", ("cpu", "cuda"))
 
 
-def replace_strategy(folder, name, implementation):
+def own_strategy(folder, name, implementation):
     (folder / "strategy").mkdir()
     (folder / "strategy" / f"{name}.yaml").write_text(
         f"name: {name}\nps_server: gpu\nvariable_update: {name}\n"
@@ -22,21 +34,161 @@ def replace_strategy(folder, name, implementation):
     return "--config-dir", str(folder)
 
 
-def test_a_healthy_node_passes_and_the_checks_are_not_recorded(rig):
-    assert rig.sample(*SWEEP).status == "ok"
+def statuses(samples):
+    return {(s.settings["strategy"], s.settings["gpus"]): s.status for s in samples}
+
+
+def test_five_strategies_are_checked_in_one_launch_that_leaves_no_trace(
+    simulated_rig, simulated_gpus
+):
+    samples = simulated_rig.samples(*SWEEP, FIVE)
+    assert [sample.status for sample in samples] == ["ok"] * 5
+    probe, all_reduce, weights, measured = 1, 2, 2, 5 * 2
+    assert len(simulated_gpus.allocations()) == probe + all_reduce + weights + measured
+    assert not (simulated_rig.folder / "logs/checks").exists()
+
+
+def test_a_strategy_that_raises_fails_its_own_rows_and_keeps_its_log(simulated_rig, tmp_path):
+    mine = own_strategy(tmp_path, "mine", "Raises")
+    samples = simulated_rig.samples(*SWEEP, "gpus=1,2", "strategy=mine,ps_cpu,nccl", *mine)
+    assert statuses(samples) == {
+        (name, gpus): "failed" if name == "mine" else "ok"
+        for name in ("mine", "ps_cpu", "nccl")
+        for gpus in (1, 2)
+    }
+    for sample in (sample for sample in samples if sample.status == "failed"):
+        assert sample.note.endswith("ValueError: my own mistake.")
+        assert "a line that only the log has" in (simulated_rig.folder / sample.log).read_text()
+    rows = scaler.load(simulated_rig.folder)
+    assert list(rows[rows.strategy == "mine"].status) == ["failed"] * 2
+
+
+def test_wrong_weights_fail_the_rows_unless_the_checks_are_off(rig):
+    broken = "strategy.implementation.torch=broken_links:CorruptsGradients"
+    sample = rig.sample(*SWEEP, broken, "batch_size=max")
+    assert (sample.status, sample.settings["batch_size"]) == ("failed", 2048)
+    assert "away from one process" in sample.note
+    assert rig.sample(*SWEEP, "preflight=false", broken).status == "ok"
+
+
+def test_a_strategy_that_cannot_share_its_processes_is_checked_alone(rig, tmp_path):
+    mine = own_strategy(tmp_path, "mine", "JoinsByItself")
+    assert set(statuses(rig.samples(*SWEEP, "strategy=ps_gpu,mine", *mine)).values()) == {"ok"}
 
 
 def test_a_hang_is_tried_again_without_peer_access_to_name_the_cause(rig, tmp_path, capsys):
-    broken = replace_strategy(tmp_path, "independent", "HangsWithPeerAccess")
+    broken = own_strategy(tmp_path, "independent", "HangsWithPeerAccess")
     with pytest.raises(SweepStopped, match="no node passed"):
         rig.samples(*SWEEP, "timeout_s=4", *broken)
     assert "it works without peer access. PCIe ACS" in capsys.readouterr().err
     assert recorded(rig.folder) == []
+    (log,) = rig.folder.glob("logs/checks/*/rank0.log")
+    assert "in connect" in log.read_text()
 
 
-def test_wrong_weights_stop_the_sweep_unless_the_checks_are_off(rig, tmp_path, capsys):
-    broken = replace_strategy(tmp_path, "allreduce", "CorruptsGradients")
-    with pytest.raises(SweepStopped):
-        rig.samples(*SWEEP, *broken)
-    assert "away from one process" in capsys.readouterr().err
-    assert rig.sample(*SWEEP, "preflight=false", *broken).status == "ok"
+def test_a_slow_first_try_is_not_blamed_on_the_hardware(rig, tmp_path, capsys):
+    slow = own_strategy(tmp_path, "independent", "SlowTheFirstTime")
+    assert rig.sample(*SWEEP, "timeout_s=4", *slow).status == "ok"
+    said = capsys.readouterr().err
+    assert "after a first try that failed" in said
+    assert "ACS" not in said
+
+
+def test_an_error_that_is_not_the_links_gets_no_advice_about_them(cli, tmp_path, simulated_gpus):
+    (tmp_path / "broken_links.py").write_text("raise KeyError('nothing to do with links')")
+    broken = own_strategy(tmp_path, "independent", "Anything")
+    run = cli(*SWEEP, "cluster=none", *broken, env=simulated_gpus.env)
+    assert run.returncode == 1
+    assert "KeyError: 'nothing to do with links'" in run.stderr
+    assert "NCCL" not in run.stderr
+    assert "shm" not in run.stderr
+    log = run.stderr.partition("log: ")[2].split()[0]
+    assert "Traceback" in (tmp_path / log).read_text()
+
+
+def test_doctor_keeps_the_log_of_a_check_that_fails(cli, tmp_path, simulated_gpus):
+    broken = "strategy.implementation.torch=broken_links:Raises"
+    chosen = ("cluster=none", "framework=torch", "strategy=allreduce", "devices=[1,2]")
+    run = cli("doctor", *chosen, broken, env=simulated_gpus.env)
+    assert run.returncode == 1
+    assert "runs on all 2 GPUs" in run.stdout
+    log = run.stdout.partition("Log: ")[2].split()[0]
+    assert "my own mistake" in (tmp_path / log).read_text()
+
+
+class Cluster:
+    """Nodes of two cores each, with real agents, and spares that replace the lost ones."""
+
+    def __init__(self, nodes, spares=()):
+        self.nodes, self.spares = nodes, list(spares)
+
+    def replacements(self, lost):
+        return [self.spares.pop(0)] if self.spares else []
+
+    def sweep(self, folder, *overrides):
+        common = ["cluster=ray", "hardware=cpu", "samples=1", f"out={folder / 'r'}"]
+        sweep = Sweep(plan_sweep([*SWEEP, *common, *overrides]))
+        with Record(sweep.folder) as record:
+            sweep.measure(self, Sampler(record, None, sweep.command))
+        return recorded(sweep.folder)
+
+
+class LostInItsFirstSample:
+    def __init__(self, agent):
+        self._agent = agent
+
+    def __getattr__(self, name):
+        return getattr(self._agent, name)
+
+    def start(self, assignment):
+        if assignment.count_flops:  # no check asks for that
+            raise NodeLost("doomed")
+        self._agent.start(assignment)
+
+
+@pytest.fixture(scope="module")
+def nodes(rig, tmp_path_factory):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    folder = tmp_path_factory.mktemp("node")
+    (folder / "faulty").touch()
+    (folder / "broken_links.py").symlink_to(TESTS / "broken_links.py")
+    cores = rig.agent.inventory().cores[:2]
+    inventory = dataclasses.replace(rig.agent.inventory(), cores=cores)
+    with contextlib.chdir(folder):
+        other = Agent()
+    with contextlib.closing(other):
+        agents = {"sound": rig.agent, "faulty": other, "doomed": LostInItsFirstSample(rig.agent)}
+        yield {name: Node(name, "127.0.0.1", agent, inventory) for name, agent in agents.items()}
+
+
+def test_a_node_that_fails_where_another_passes_is_left_out(nodes, tmp_path, capsys):
+    links = own_strategy(tmp_path, "independent", "FailsOnAFaultyNode")
+    samples = Cluster([nodes["faulty"], nodes["sound"]]).sweep(tmp_path, "samples=2", *links)
+    assert [(s.status, s.placement.nodes) for s in samples] == [("ok", ("sound",))] * 2
+    assert "Node faulty is left out: all-reduce" in capsys.readouterr().err
+
+
+def test_a_replacement_is_checked_too(nodes, tmp_path, capsys):
+    links = own_strategy(tmp_path, "independent", "FailsOnAFaultyNode")
+    cluster = Cluster([nodes["doomed"]], spares=[nodes["faulty"], nodes["sound"]])
+    (sample,) = cluster.sweep(tmp_path, *links)
+    assert (sample.status, sample.placement.nodes) == ("ok", ("sound",))
+    assert "Node faulty is left out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("interface", "told"), [("lo", "=lo"), ("null", None)])
+def test_nccl_is_told_of_the_interface_between_nodes(nodes, tmp_path, interface, told):
+    options = ["gpus=4", "preflight=false", f"cluster.interface={interface}"]
+    reporter = "strategy.implementation.torch=broken_links:NamesItsInterface"
+    (sample,) = Cluster([nodes["faulty"], nodes["sound"]]).sweep(tmp_path, *options, reporter)
+    assert f"interface {told}" in (tmp_path / "r" / sample.log).read_text()
+
+
+def test_a_hang_between_nodes_fails_only_the_rows_that_span_them(nodes, tmp_path):
+    links = own_strategy(tmp_path, "independent", "HangsBetweenNodes")
+    cluster = Cluster([nodes["faulty"], nodes["sound"]])
+    samples = cluster.sweep(tmp_path, "gpus=1,4", "timeout_s=8", *links)
+    assert statuses(samples) == {("allreduce", 1): "ok", ("allreduce", 4): "failed"}
+    assert "4 devices on 2 nodes" in samples[0].note
+    assert "cluster.interface" in samples[0].note
