@@ -4,10 +4,10 @@ import threading
 
 from specimens import plain
 
-from scaler.worker.torch.device import Device
+from scaler.worker.torch.device import Device, Stream
 
 
-class LateStream:
+class LateStream(Stream):
     def __init__(self, forget_joins):
         self.queue = []
         self.done = 0
