@@ -57,25 +57,32 @@ def scaler(*arguments: str) -> list[str]:
     return [sys.executable, "-m", "scaler", *arguments]
 
 
-def ratio(name: str, ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> float:
-    """Print and return the median of ours ÷ theirs, over pairs that take turns to go first."""
-    results = []
-    for pair in range(pairs):
-        if pair % 2:
-            b, a = theirs(), ours()
-        else:
-            a, b = ours(), theirs()
-        results.append((a / b, a, b))
-    ratios, mine, others = zip(*results, strict=True)
-    middle, mine, others = map(statistics.median, (ratios, mine, others))
+def take_turns(sides: Sequence[Callable[[], float]], rounds: int) -> list[list[float]]:
+    """The figures of each side, from rounds in which the sides take turns to go first."""
+    figures: list[list[float]] = [[] for _ in sides]
+    for round_ in range(rounds):
+        for turn in range(len(sides)):
+            side = (round_ + turn) % len(sides)
+            figures[side].append(sides[side]())
+    return figures
+
+
+def show_ratio(name: str, ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Print and return the median of ours ÷ theirs, round by round."""
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
     logs = [math.log(value) for value in ratios]
-    centre = statistics.fmean(logs)
-    margin = t_quantile(pairs - 1) * statistics.stdev(logs) / math.sqrt(pairs)
-    mean, low, high = (math.exp(centre + offset) for offset in (0, -margin, margin))
+    margin = t_quantile(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    mean, low, high = (math.exp(statistics.fmean(logs) + side * margin) for side in (0, -1, 1))
+    middle = statistics.median(ratios)
     print(
-        f"{name}: {middle:.3f} (median of {pairs} pairs, {min(ratios):.3f} to {max(ratios):.3f}; "
-        f"{mine:,.1f} against {others:,.1f}); geometric mean {mean:.3f}, with a 95% interval of "
+        f"{name}: {middle:.3f} (median of {len(ratios)} pairs, {min(ratios):.3f} to "
+        f"{max(ratios):.3f}; {statistics.median(ours):,.1f} against "
+        f"{statistics.median(theirs):,.1f}); geometric mean {mean:.3f}, with a 95% interval of "
         f"{low:.3f} to {high:.3f}",
         flush=True,
     )
     return middle
+
+
+def ratio(name: str, ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> float:
+    return show_ratio(name, *take_turns([ours, theirs], pairs))

@@ -1,21 +1,26 @@
 """What scaler itself costs: against a bare DDP loop, against a shell loop, and in planning.
 
-python benchmarks/overhead.py [ddp] [ddp-no-ray] [sweep] [plan]
+python benchmarks/overhead.py [ddp] [bystanders] [sweep] [plan]
 """
 
+import functools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from datetime import datetime
 from pathlib import Path
 
-from harness import ratio, scaler, seconds, throughput
+import psutil
+from harness import ratio, scaler, seconds, show_ratio, take_turns, throughput
 
 from scaler.results.record import read_samples
 
+CLUSTERS = ("local", "none")
+WATCHED_S = 30
 SAMPLES = 20
 SHORT = {"model": "mlp", "batch_size": 2048, "warmup_steps": 2, "steps": 50}
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
@@ -32,7 +37,7 @@ def torchrun(settings: dict[str, object]) -> list[str]:
     return [str(launcher), *options, str(script), json.dumps(settings)]
 
 
-def ddp(cluster: str, pairs: int) -> None:
+def ddp() -> None:
     settings = {"model": "resnet50", "batch_size": 2, "warmup_steps": 3, "steps": 10}
 
     def bare() -> float:
@@ -40,13 +45,42 @@ def ddp(cluster: str, pairs: int) -> None:
             subprocess.check_output(torchrun(settings), env=LOOPBACK, stderr=subprocess.DEVNULL)
         )
 
-    def ours() -> float:
+    def ours(cluster: str) -> float:
         # The whole command each time, so that no idle Ray slows the bare loop.
         with tempfile.TemporaryDirectory() as out:
             seconds(scaler(*overrides(settings), f"cluster={cluster}", "samples=1", f"out={out}"))
             return throughput(list(read_samples(Path(out))))
 
-    ratio(f"images/sec, allreduce with cluster={cluster} ÷ bare DDP", ours, bare, pairs)
+    sides = [bare, *(functools.partial(ours, cluster) for cluster in CLUSTERS)]
+    theirs, *figures = take_turns(sides, 24)
+    for cluster, mine in zip(CLUSTERS, figures, strict=True):
+        show_ratio(f"images/sec, allreduce with cluster={cluster} ÷ bare DDP", mine, theirs)
+
+
+def bystanders() -> None:
+    """The CPU time of every process but the ranks, in the middle of a long window."""
+    settings = {"model": "mlp", "steps": 10**9}
+    for cluster in CLUSTERS:
+        with tempfile.TemporaryDirectory() as out:
+            command = scaler(*overrides(settings), f"cluster={cluster}", f"out={out}")
+            driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+            driver.stderr.readline()  # it says how many samples there are to take
+            time.sleep(5)
+            family = [driver, *driver.children(recursive=True)]
+            ranks = sorted(family, key=psutil.Process.create_time)[-2:]
+            others = [process for process in family if process not in ranks]
+            before = sum(map(cpu_seconds, others))
+            time.sleep(WATCHED_S)
+            share = (sum(map(cpu_seconds, others)) - before) / WATCHED_S
+            driver.terminate()
+            driver.communicate()
+        print(f"cluster={cluster}: {len(others)} processes use {share:.2%} of a core", flush=True)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """From the scheduler's own clock. The usual figure counts ticks, which short wakes can miss."""
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def sweep() -> None:
@@ -83,11 +117,6 @@ def plan() -> None:
 
 
 if __name__ == "__main__":
-    parts = {
-        "ddp": lambda: ddp("local", 21),
-        "ddp-no-ray": lambda: ddp("none", 13),
-        "sweep": sweep,
-        "plan": plan,
-    }
+    parts = {"ddp": ddp, "bystanders": bystanders, "sweep": sweep, "plan": plan}
     for name in sys.argv[1:] or parts:
         parts[name]()
