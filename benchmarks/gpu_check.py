@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 try:
     from harness import Measure, sweeps
 
+    from scaler.errors import SweepStopped, UsageError
     from scaler.hardware.inventory import Inventory, read_inventory
     from scaler.hardware.placement import place
     from scaler.results.sample import Sample
@@ -29,7 +31,7 @@ except ModuleNotFoundError as missing:
 
 ROOT = Path(__file__).parents[1]
 STRATEGIES = ("ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce")
-WINDOW = ("warmup_steps=5", "min_steps=10", "min_window_s=2", "timeout_s=300")
+WINDOW = ("warmup_steps=5", "min_steps=10", "min_window_s=2")
 # ResNet-50 in fp32 takes about 90 MB an image, and the autotuners want room besides.
 GB_FOR_BATCH = {256: 38, 128: 20, 64: 10, 32: 0}
 RESERVE_S = 30  # no pair starts this near the time limit
@@ -55,6 +57,11 @@ class Outcome:
     bare: list[float] = field(default_factory=list)
     problem: str = ""
 
+    @property
+    def needs_s(self) -> float:
+        """The time that must be left for another pair to be worth starting."""
+        return max([RESERVE_S, *(2.5 * sample.duration_s for sample in self.samples[-1:])])
+
 
 def cases(inventory: Inventory, batch_size: int | None) -> list[Case]:
     """The likely best first, in case time runs out."""
@@ -74,46 +81,63 @@ def cases(inventory: Inventory, batch_size: int | None) -> list[Case]:
     ]
 
 
-def run_tests(folder: Path) -> tuple[bool, str]:
+def run_tests(folder: Path, seconds: float) -> tuple[bool, str]:
     """Whether they passed, and pytest's last line."""
     log = folder / "tests.log"
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", "--durations=10"]
+    command += [f"--timeout={seconds / 2:.0f}", f"--session-timeout={seconds:.0f}"]
     with log.open("w") as output:
-        command = [sys.executable, "-m", "pytest", "-m", "gpu", "--durations=10"]
         status = subprocess.call(command, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT)
-    summary = log.read_text().splitlines()[-1].strip("= ")
+    summary = log.read_text().strip().splitlines()[-1].strip("= ")
     return status == 0, summary if status == 0 else f"{summary} (see {log})"
 
 
-def bare_loop(gpu: str, settings: dict[str, object]) -> float:
+def bare_loop(gpu: str, settings: dict[str, object], seconds: int) -> float:
+    signal.alarm(seconds)
     os.environ |= {"CUDA_VISIBLE_DEVICES": gpu, "NCCL_SOCKET_IFNAME": "lo"}
     from baselines import ddp
 
     return ddp.throughput(**settings)
 
 
-def take_pair(measure: Measure, case: Case, outcome: Outcome, gpu: str, folder: Path) -> None:
+def take_pair(
+    measure: Measure, case: Case, outcome: Outcome, gpu: str, folder: Path, deadline: float
+) -> None:
     """One sample, and then as many steps of the bare loop in a fresh process on the same GPU."""
+
+    def seconds_left() -> int:
+        return max(1, int(deadline - time.monotonic()))
+
     out = folder / "-".join(map(str, [*asdict(case).values(), len(outcome.samples) + 1]))
-    (sample,) = measure(*case.overrides, *WINDOW, out=out)
-    if not sample.measurement:
+    (sample,) = measure(*case.overrides, *WINDOW, f"timeout_s={seconds_left()}", out=out)
+    if not (measured := sample.measurement):
         outcome.problem = f"{sample.status}: {sample.note}"
         return
-    measured = sample.measurement
     settings = asdict(case) | {"warmup_steps": measured.warmup_steps, "steps": measured.steps}
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
         try:
-            outcome.bare.append(process.submit(bare_loop, gpu, settings).result())
+            outcome.bare.append(process.submit(bare_loop, gpu, settings, seconds_left()).result())
         except Exception as error:
-            outcome.problem = f"the bare loop failed: {str(error).splitlines()[0]}"
+            outcome.problem = f"the bare loop failed: {' '.join(repr(error).split())[:200]}"
             return
     outcome.samples.append(sample)
+
+
+def compare_strategies(measure: Measure, cards: int, batch_size: int, out: Path) -> list[Sample]:
+    counts = sorted({count for count in (1, 2, 4, 8) if count < cards} | {cards})
+    grid = [f"strategy={','.join(STRATEGIES)}", f"gpus={','.join(map(str, counts))}"]
+    grid += ["model=inception3", f"batch_size={batch_size}", "timeout_s=300"]
+    try:
+        return measure(*grid, *WINDOW, out=out)
+    except SweepStopped as stopped:  # it has already said why, among its messages
+        raise SweepStopped(f"{(out / 'messages.log').read_text().strip()} {stopped}") from None
 
 
 def row(case: Case, outcome: Outcome) -> str:
     layout = case.layout if case.model != "mlp" else ""
     cells = [case.model, case.batch_size, case.precision, layout, case.compile, case.strategy]
     if outcome.problem or not outcome.samples:
-        return line([*cells, outcome.problem or "not run: out of time", "", "", "", ""])
+        return line([*cells, outcome.problem or "not run", "", "", "", ""])
     measured = [sample.measurement for sample in outcome.samples]
     rates = [measurement.throughput for measurement in measured]
     ratios = [ours / bare for ours, bare in zip(rates, outcome.bare, strict=True)]
@@ -176,6 +200,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     options, started = parse(), time.monotonic()
+    deadline = started + 60 * options.minutes
     inventory = read_inventory()
     if inventory.problem or not inventory.gpus:
         sys.exit(inventory.problem or "gpu-check needs an NVIDIA GPU, and this machine shows none.")
@@ -189,7 +214,9 @@ def main() -> int:
     multiprocessing.set_forkserver_preload(["torch", "torchvision"])
 
     print("Running the GPU tests.", flush=True)
-    passed, tests = (True, "not run") if options.no_tests else run_tests(folder)
+    passed, tests = (
+        (True, "not run") if options.no_tests else run_tests(folder, 30 * options.minutes)
+    )
     print(f"GPU tests: {tests}", flush=True)
     outcomes = {
         case: Outcome()
@@ -197,30 +224,34 @@ def main() -> int:
         if re.search(options.only, " ".join(case.overrides))
     }
     scaling: list[Sample] = []
+    stopped: list[str] = []
 
     def write_page() -> None:
         parts = [heading(inventory, outcomes, time.monotonic() - started), [f"GPU tests: {tests}."]]
-        parts += [one_gpu_table(outcomes), *([strategies_table(scaling)] if scaling else [])]
+        parts.append(one_gpu_table(outcomes))
+        if scaling:
+            parts.append(strategies_table(scaling))
+        if stopped:
+            parts.append(stopped)
         page.write_text("\n\n".join("\n".join(part) for part in parts) + "\n")
 
     (gpu,) = place(inventory, "cuda", 1).devices
-    with sweeps() as measure:
-        for case, outcome in [*outcomes.items()] * options.pairs:
-            if time.monotonic() - started > 60 * options.minutes - RESERVE_S:
-                break
-            if not outcome.problem:
-                take_pair(measure, case, outcome, gpu, folder)
-                print(f"{time.monotonic() - started:3.0f} s {row(case, outcome)}", flush=True)
-                write_page()  # so that an interrupted run keeps what it has
-        if (cards := len(inventory.gpus)) > 1:
-            counts = sorted({count for count in (1, 2, 4, 8) if count < cards} | {cards})
-            grid = [f"strategy={','.join(STRATEGIES)}", f"gpus={','.join(map(str, counts))}"]
-            grid += ["model=inception3", f"batch_size={options.batch_size or 32}"]
-            scaling += measure(*grid, *WINDOW, out=folder / "strategies")
+    try:
+        with sweeps() as measure:
+            for case, outcome in [*outcomes.items()] * options.pairs:
+                if not outcome.problem and time.monotonic() + outcome.needs_s < deadline:
+                    take_pair(measure, case, outcome, gpu, folder, deadline)
+                    print(f"{time.monotonic() - started:3.0f} s {row(case, outcome)}", flush=True)
+                    write_page()  # so that an interrupted run keeps what it has
+            if (cards := len(inventory.gpus)) > 1:
+                batch_size = options.batch_size or 32
+                scaling += compare_strategies(measure, cards, batch_size, folder / "strategies")
+    except (UsageError, SweepStopped) as error:
+        stopped.append(f"Stopped: {error}")
     write_page()
     print(f"\n{page.read_text()}\nThe page is {page}")
-    sound = not any(o.problem for o in outcomes.values()) and all(s.measurement for s in scaling)
-    return int(not (passed and sound))
+    problems = [o.problem for o in outcomes.values()] + [not s.measurement for s in scaling]
+    return int(not passed or any(problems) or bool(stopped))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What the benchmarks share. Timings are noisy, so each claim is a ratio of interleaved runs."""
 
 import contextlib
-import io
 import math
 import statistics
 import subprocess
@@ -32,7 +31,10 @@ def sweeps() -> Iterator[Measure]:
             """Without `out`, the record and the logs are thrown away."""
             with tempfile.TemporaryDirectory() as scratch, Record(out or Path(scratch)) as record:
                 sweep = Sweep(plan_sweep([*base, *overrides, f"out={record.folder}"]))
-                with contextlib.redirect_stderr(io.StringIO()):
+                with (
+                    (record.folder / "messages.log").open("w") as log,
+                    contextlib.redirect_stderr(log),
+                ):
                     sweep.measure(nodes, Sampler(record, None, sweep.command))
                 return list(read_samples(record.folder))
 

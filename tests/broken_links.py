@@ -70,3 +70,16 @@ class NamesItsInterface(AllReduce):
     def connect(self):
         print("interface", os.environ.get("NCCL_SOCKET_IFNAME"))
         super().connect()
+
+
+class NeedsTwoAtMost(AllReduce):
+    def set_up(self):
+        assert self.trial.gpus <= 2
+        super().set_up()
+
+
+class CannotReachOneAddress(Independent):
+    def connect(self):
+        if "127.0.0.9" in self.job.hosts:
+            raise RuntimeError("NCCL error: no route to host")
+        super().connect()

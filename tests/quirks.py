@@ -27,12 +27,14 @@ def raises(message, fill_the_card=False):
     return specimens.Troubled(trouble)
 
 
-def fails_while_cleaning_up():
+def fails_while_cleaning_up(disowns=False):
     def trouble(_, inputs):
         try:
             torch.empty(1 << 50, dtype=torch.uint8, device=inputs.device)
-        finally:
-            raise AttributeError("'NoneType' object has no attribute 'close'")
+        except torch.OutOfMemoryError:
+            if disowns:
+                raise ValueError("the fallback is not installed") from None
+            None.close()
 
     return specimens.Troubled(trouble)
 

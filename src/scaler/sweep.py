@@ -48,7 +48,7 @@ class Sweep:
         """`started` is when the user gave the command, by `time.monotonic`."""
         self.plan = plan
         started = time.monotonic() if started is None else started
-        self._runtimes: set[Runtime] = set()
+        self._runtimes: list[Runtime] = []
         if plan.options.cluster.name != "ray":
             # The workers' hardware is this machine's, so its errors need not wait for Ray.
             self._runtimes = runtimes_of(Resolver(plan, read_inventory()).trials)
@@ -101,13 +101,11 @@ class Sweep:
             return Tally.resume(entry, sampler.earlier(entry), sampler.earlier(entry, "profile"))
 
         entries = pool.entries()
-        search = BatchSearch(pool, sampler, self._on_sample)
         failed = preflight.screen(pool, [entry for entry in entries if tally(entry).missing])
         for entry, finding in failed.items():
             note = f"before the sweep, {finding.sentence}"
-            self._on_sample(
-                entry, sampler.note(search.unsearched(entry), "failed", note, finding.log)
-            )
+            self._on_sample(entry, sampler.note(entry, "failed", note, finding.log))
+        search = BatchSearch(pool, sampler, self._on_sample)
         entries = search.resolve([entry for entry in entries if entry not in failed])
         if self.plan.options.explain:
             runnable = [entry.planned for entry in entries if not entry.skip]

@@ -23,6 +23,15 @@ def test_it_refuses_a_machine_without_gpus(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_page_says_why_cuda_did_not_start(tmp_path, simulated_gpus):
+    simulated_gpus.fail_to_start(802)
+    run = gpu_check(tmp_path / "out", simulated_gpus.env, "--no-tests")
+    assert run.returncode != 0
+    assert "Traceback" not in run.stderr
+    assert "Fabric Manager" in (tmp_path / "out/gpu-check.md").read_text()
+
+
+@pytest.mark.slow
 def test_the_page_names_its_hardware_and_has_both_tables(tmp_path, simulated_gpus):
     two = simulated_gpus.env | {"CUDA_VISIBLE_DEVICES": "0,1"}
     run = gpu_check(tmp_path / "out", two, "--no-tests --only model=mlp --pairs 1 --batch-size 2")

@@ -130,6 +130,16 @@ def test_a_sweep_ends_with_the_share_of_its_time_that_it_measured(cli, tmp_path)
     assert warming / 100 * seconds == pytest.approx(0.5, rel=0.5)
 
 
+def test_a_fork_server_that_dies_after_its_hand_over_is_reported(cli, tmp_path):
+    """The one that was started before it stays alive."""
+    for name, script in {"sound": f'exec {scaler_command()[0]} "$@"', "dying": "sleep 8"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    run = cli(*SLOW_ECHO, "cluster=local", "framework.python=./sound,./dying")
+    assert run.returncode == 2
+    assert "dying exited" in run.stderr
+
+
 def test_a_private_ray_runs_only_what_it_needs(tmp_path):
     driver = start(*SLOW_ECHO, "cluster=local", "samples=3", "out=r", cwd=tmp_path)
     eventually(lambda: recorded(tmp_path / "r"))

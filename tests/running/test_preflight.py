@@ -57,6 +57,7 @@ def test_a_strategy_that_raises_fails_its_own_rows_and_keeps_its_log(simulated_r
         for gpus in (1, 2)
     }
     for sample in (sample for sample in samples if sample.status == "failed"):
+        assert f"{sample.settings['gpus']} devices" in sample.note
         assert sample.note.endswith("ValueError: my own mistake.")
         assert "a line that only the log has" in (simulated_rig.folder / sample.log).read_text()
     rows = scaler.load(simulated_rig.folder)
@@ -65,10 +66,24 @@ def test_a_strategy_that_raises_fails_its_own_rows_and_keeps_its_log(simulated_r
 
 def test_wrong_weights_fail_the_rows_unless_the_checks_are_off(rig):
     broken = "strategy.implementation.torch=broken_links:CorruptsGradients"
-    sample = rig.sample(*SWEEP, broken, "batch_size=max")
-    assert (sample.status, sample.settings["batch_size"]) == ("failed", 2048)
+    sample = rig.sample(*SWEEP, broken)
+    assert sample.status == "failed"
     assert "away from one process" in sample.note
     assert rig.sample(*SWEEP, "preflight=false", broken).status == "ok"
+
+
+def test_only_the_device_counts_that_fail_the_check_are_failed(rig):
+    narrow = "strategy.implementation.torch=broken_links:NeedsTwoAtMost"
+    found = statuses(rig.samples(*SWEEP, "gpus=1,2,3", narrow))
+    assert found == {("allreduce", 1): "ok", ("allreduce", 2): "ok", ("allreduce", 3): "failed"}
+
+
+def test_a_failed_check_leaves_no_row_behind_once_the_search_has_run(rig, tmp_path):
+    search = (*SWEEP, "batch_size=max", "max_batch_size=8")
+    rig.samples(*search, "strategy.implementation.torch=broken_links:Raises", out=tmp_path)
+    assert scaler.load(tmp_path)[["status", "batch_size"]].values.tolist() == [["failed", "max"]]
+    rig.samples(*search, out=tmp_path)
+    assert scaler.load(tmp_path)[["status", "batch_size"]].values.tolist() == [["ok", 8]]
 
 
 def test_a_strategy_that_cannot_share_its_processes_is_checked_alone(rig, tmp_path):
@@ -183,6 +198,16 @@ def test_nccl_is_told_of_the_interface_between_nodes(nodes, tmp_path, interface,
     reporter = "strategy.implementation.torch=broken_links:NamesItsInterface"
     (sample,) = Cluster([nodes["faulty"], nodes["sound"]]).sweep(tmp_path, *options, reporter)
     assert f"interface {told}" in (tmp_path / "r" / sample.log).read_text()
+
+
+def test_the_one_node_of_three_that_the_others_cannot_reach_is_left_out(nodes, tmp_path, capsys):
+    links = own_strategy(tmp_path, "independent", "CannotReachOneAddress")
+    cut_off = dataclasses.replace(nodes["faulty"], name="cut off", address="127.0.0.9")
+    with contextlib.chdir(TESTS), contextlib.closing(Agent()) as third:
+        trio = [cut_off, nodes["sound"], dataclasses.replace(nodes["sound"], name="3", agent=third)]
+        (sample,) = Cluster(trio).sweep(tmp_path, "gpus=4", *links)
+    assert (sample.status, sample.placement.nodes) == ("ok", ("sound", "3"))
+    assert "Node cut off is left out" in capsys.readouterr().err
 
 
 def test_a_hang_between_nodes_fails_only_the_rows_that_span_them(nodes, tmp_path):

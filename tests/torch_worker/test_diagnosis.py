@@ -36,7 +36,12 @@ def test_the_libraries_own_words_for_memory(simulated_rig, message, full, status
 def test_running_out_of_memory_behind_another_error(simulated_rig):
     sample = simulated_rig.sample(*specimen("quirks:fails_while_cleaning_up"), "steps=1")
     assert sample.status == "oom"
-    assert "CUDA out of memory" in sample.note
+    assert "no attribute 'close', while handling OutOfMemoryError: CUDA out" in sample.note
+
+
+def test_an_error_that_disowns_running_out_of_memory_is_a_failure(simulated_rig):
+    model = specimen("quirks:fails_while_cleaning_up", disowns=True)
+    assert simulated_rig.sample(*model, "steps=1").status == "failed"
 
 
 @pytest.mark.parametrize(

@@ -45,18 +45,14 @@ class BatchSearch:
             if entry.planned.wants_max_batch and not entry.skip:
                 rest = {k: v for k, v in entry.planned.settings.items() if k not in COMPARED}
                 groups.setdefault(json.dumps(rest, sort_keys=True), []).append(entry)
+            elif entry.planned.wants_max_batch:
+                settled.append(self._at(entry, entry.planned.trial.batch_size))
             else:
-                settled.append(self.unsearched(entry))
+                settled.append(entry)
         for group in groups.values():
             size, note = self._shared_size(group)
             settled += [dataclasses.replace(self._at(entry, size), note=note) for entry in group]
         return settled
-
-    def unsearched(self, entry: Entry) -> Entry:
-        """For a trial that will not run: `max` becomes the size at which a search would start."""
-        if not entry.planned.wants_max_batch:
-            return entry
-        return self._at(entry, entry.planned.trial.batch_size)
 
     def _shared_size(self, group: Sequence[Entry]) -> tuple[int, str]:
         """The batch for all of `group`, and a note if it was not memory that set it."""

@@ -12,7 +12,7 @@ from scaler.cluster.agent import NodeReport
 from scaler.cluster.judge import judge
 from scaler.cluster.launch import failure_of, files_of, launch
 from scaler.cluster.nodes import Node
-from scaler.cluster.supervisor import Failure
+from scaler.cluster.supervisor import TIMED_OUT, Failure
 from scaler.cluster.survey import Entry
 from scaler.hardware.findings import Finding
 from scaler.plan.grid import Point
@@ -72,7 +72,19 @@ class Checker:
             rows = {_widest(group): group for group in by_strategy if _widest(group) in within}
             for together in _grouped(rows, _processes):
                 for like, finding in zip(together, self._weights(together, node), strict=True):
-                    yield Check(finding, rows[like])
+                    yield from self._narrowed(finding, rows[like], node)
+
+    def _narrowed(self, finding: Finding, rows: Sequence[Entry], node: Node) -> Iterator[Check]:
+        """A strategy that fails at its widest may still be sound on fewer devices."""
+        width = _widest(rows).planned.gpus_per_node
+        narrower = [entry for entry in rows if entry.planned.gpus_per_node < width]
+        # After a hang, each further count would cost the whole deadline.
+        if finding.level != "error" or not narrower or TIMED_OUT in finding.message:
+            yield Check(finding, rows)
+            return
+        yield Check(finding, [entry for entry in rows if entry not in narrower])
+        (finding,) = self._weights([_widest(narrower)], node)
+        yield from self._narrowed(finding, narrower, node)
 
     def check_network(self, entries: Sequence[Entry], nodes: Sequence[Node]) -> Iterator[Check]:
         """One all-reduce over all the nodes, for each installation that has trials across them."""

@@ -1,7 +1,9 @@
 """What the checks before a sweep decide: which nodes are left out, and which trials fail."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
+from scaler.cluster.assignment import Runtime
 from scaler.cluster.checks import Check, Checker
 from scaler.cluster.nodes import Node, NodeLost, on_each
 from scaler.cluster.pools import Pool
@@ -37,19 +39,50 @@ class Preflight:
 
         failed = _trials_of(found[pool.nodes[0]])
         sound = [entry for entry in checked if entry not in failed]
-        return failed | _trials_of(list(checker.check_network(sound, pool.nodes)))
+        return failed | self._screen_network(checker, sound, pool)
 
     def admit(self, pool: Pool, entries: Sequence[Entry], newcomers: Sequence[Node]) -> list[Node]:
         """Those of `newcomers` that pass all the checks, which `entries` have passed elsewhere."""
         checker, checked = Checker(pool.resolver, self._sampler.keep), self._checked(entries)
         admitted: list[Node] = []
         for node, checks in self._check_nodes(checker, checked, newcomers).items():
-            if not self._fit(node, checks):
-                continue
             partners = [*pool.nodes, *admitted][:1]
-            if self._fit(node, list(checker.check_network(checked, [node, *partners]))):
+            if self._fit(node, checks) and self._reaches(checker, checked, node, partners):
                 admitted.append(node)
         return admitted
+
+    def _screen_network(
+        self, checker: Checker, entries: Sequence[Entry], pool: Pool
+    ) -> dict[Entry, Finding]:
+        """If two of the nodes can reach each other, those that cannot reach them are left out."""
+        try:
+            failed = _trials_of(list(checker.check_network(entries, pool.nodes)))
+            if not failed or len(pool.nodes) == 2:
+                return failed
+            for pair in itertools.combinations(pool.nodes[:3], 2):
+                if not any(map(_failed, checker.check_network(entries, pair))):
+                    break
+            else:
+                return failed
+        except NodeLost as lost:
+            self._say(f"Left out: {lost}.")
+            pool.nodes[:] = [node for node in pool.nodes if node.name != lost.name]
+            return self._screen_network(checker, entries, pool)
+        pool.nodes[:] = [
+            node
+            for node in pool.nodes
+            if node in pair or self._reaches(checker, entries, node, pair[:1])
+        ]
+        return {e: finding for e, finding in failed.items() if e.planned.nodes > len(pool.nodes)}
+
+    def _reaches(
+        self, checker: Checker, entries: Sequence[Entry], node: Node, partners: Sequence[Node]
+    ) -> bool:
+        try:
+            return self._fit(node, list(checker.check_network(entries, [node, *partners])))
+        except NodeLost as lost:
+            self._say(f"Node {node.name} is left out, because {lost} during its check.")
+            return False
 
     def _checked(self, entries: Sequence[Entry]) -> list[Entry]:
         return [entry for entry in entries if entry.planned.trial.hardware in self._hardware]
@@ -83,9 +116,9 @@ class Preflight:
         return f"{finding.sentence}\n    log: {self._sampler.folder / (finding.log or '')}"
 
 
-def _subject(check: Check) -> tuple[str, Entry]:
+def _subject(check: Check) -> tuple[str, Runtime]:
     """The same for one check on every node."""
-    return check.finding.subject, check.entries[0]
+    return check.finding.subject, check.entries[0].runtime
 
 
 def _failed(check: Check) -> bool:

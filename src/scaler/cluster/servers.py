@@ -56,9 +56,9 @@ class Servers:
                 socket.send_fds(taker, [b"."], [server.connection.fileno() for server in servers])
             for server in servers:
                 server.connection.close()  # a server ends when its only owner does
-            for server in servers:
-                server.process.wait()  # until its parent does this, a dead one seems to be running
 
+        for server in servers:  # until its parent waits for it, a dead one seems to be running
+            threading.Thread(target=server.process.wait, daemon=True).start()
         threading.Thread(target=hand_over, daemon=True).start()
         return Offer(address, [(key, s.pid, s.log) for key, s in self._running.items()])
 

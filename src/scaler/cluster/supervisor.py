@@ -22,6 +22,7 @@ POLL_S = 2
 EXIT_POLL_S = 0.02  # once the pipe has closed
 # A peer can notice that a rank has crashed a moment before the kernel reports it.
 GRACE_S = 0.2
+TIMED_OUT = "no result after timeout_s"
 # What a rank says when the fault is another's.
 BYSTANDER = re.compile(
     r"connection (closed|reset|refused)|broken pipe|remote process exited|socket closed"
@@ -160,7 +161,7 @@ class Supervisor:
 
     def _timed_out(self, timeout_s: float) -> Failure:
         late = [process for process in self._processes if not process.done]
-        message = f"no result after timeout_s={timeout_s:g}"
+        message = f"{TIMED_OUT}={timeout_s:g}"
         if not late[0].is_program:
             for process in late:
                 with contextlib.suppress(ProcessLookupError):

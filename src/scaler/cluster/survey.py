@@ -62,9 +62,9 @@ def environments_of(sweep: Iterable[Planned]) -> list[tuple[str, str | None]]:
     return list(dict.fromkeys((p.trial.framework, p.environment) for p in sweep if not p.skip))
 
 
-def runtimes_of(sweep: Sequence[Planned]) -> set[Runtime]:
+def runtimes_of(sweep: Sequence[Planned]) -> list[Runtime]:
     shared = environments_of(sweep)
-    return {runtime_of(planned, shared) for planned in sweep if not planned.skip}
+    return list(dict.fromkeys(runtime_of(p, shared) for p in sweep if not p.skip))
 
 
 class Surveyor:

@@ -45,7 +45,7 @@ def pool(samples: Iterable[Sample], series: str) -> list[Result]:
                 trials[sample.trial] = _Trial(sample)
             trials[sample.trial].add(sample)
     results = [trials.pop(name).result(series) for name in list(trials)]
-    return _without_stale_skips(results)
+    return _without_stale_searches(_without_stale_skips(results))
 
 
 def merge_runs(runs: Iterable[Result]) -> list[Result]:
@@ -212,6 +212,15 @@ def _slow_rank(samples: Sequence[Sequence[float]]) -> int | None:
         if laggards.count(rank) >= SLOW_RANK_SHARE * len(samples):
             return rank
     return None
+
+
+def _without_stale_searches(results: list[Result]) -> list[Result]:
+    """A trial that fails its check has `max` for a batch, and a number once it has been mended."""
+    unsearched = [result for result in results if result.settings.get("batch_size") == "max"]
+    if not unsearched:
+        return results
+    searched = {r.identity(["batch_size"]) for r in results if r not in unsearched}
+    return [r for r in results if r not in unsearched or r.identity(["batch_size"]) not in searched]
 
 
 def _without_stale_skips(results: list[Result]) -> list[Result]:

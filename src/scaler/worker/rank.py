@@ -89,19 +89,24 @@ def _describe(error: BaseException, order: Order) -> dict[str, str]:
     if diagnosis.mentions_full_shared_memory(str(error)):
         advised = f"{_summary(error).rstrip('.')}. {diagnosis.SHARED_MEMORY_FIX}"
         return {"status": "failed", "error": advised}
+    if _is_out_of_memory(error, order):
+        return {"status": "oom", "error": _summary(error)}
     # Code that cleans up after running out of memory can fail in its turn, and hide the cause.
-    for link in _chain(error):
-        if _is_out_of_memory(link, order):
-            return {"status": "oom", "error": _summary(link)}
+    for earlier in _causes(error):
+        if _is_out_of_memory(earlier, order):
+            both = f"{_summary(error)}, while handling {_summary(earlier)}"
+            return {"status": "oom", "error": both}
     return {"status": "failed", "error": _summary(error)}
 
 
-def _chain(error: BaseException) -> list[BaseException]:
-    """`error`, then each error that was being handled when the one before it was raised."""
-    chain = [error]
-    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
-        chain.append(earlier)
-    return chain
+def _causes(error: BaseException) -> list[BaseException]:
+    """The errors that its traceback shows before it, latest first."""
+    causes: list[BaseException] = []
+    while earlier := error.__cause__ if error.__suppress_context__ else error.__context__:
+        if earlier in causes:
+            break
+        causes.append(error := earlier)
+    return causes
 
 
 def _is_out_of_memory(error: BaseException, order: Order) -> bool:

@@ -15,10 +15,10 @@ class Bucket:
     """Some parameters, and flat buffers on their device with the same order and strides."""
 
     def __init__(
-        self, parameters: Sequence[nn.Parameter], root: int, wire_type: torch.dtype
+        self, parameters: Sequence[nn.Parameter], root: int | None, wire_type: torch.dtype
     ) -> None:
         self.parameters = parameters
-        self.root = root  # the rank on which its gradients meet, if they meet on a device
+        self.root = root  # the rank on which its gradients meet, if they all meet on one device
         self.size = sum(parameter.numel() for parameter in parameters)
         self.waiting = len(parameters)  # gradients still to come in this backward pass
         self.flat = parameters[0].new_zeros(self.size)

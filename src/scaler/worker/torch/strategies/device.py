@@ -44,7 +44,7 @@ class DeviceServer(OnDevices, Server):
         self._gradients: dict[Bucket, dict[int, Tensor]] = {}
         self._weights: dict[Bucket, dict[int, Tensor]] = {}
         for run in partition(self.parameters, self.trial.bucket_mb * MB):
-            bucket = Bucket(sorted(run, key=owner.__getitem__), 0, self.wire_type)
+            bucket = Bucket(sorted(run, key=owner.__getitem__), None, self.wire_type)
             held = [0] * self.trial.gpus
             for parameter in run:
                 held[owner[parameter]] += parameter.numel()
