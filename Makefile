@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 ENVIRONMENTS := horovod torch-xla h2o tensorflow-gpu
+PARALLEL ?= --numprocesses=2 --dist=loadfile
 
 .PHONY: run test test-all lint benchmarks gpu-check install
 
@@ -9,12 +10,12 @@ run: $(READY)
 	$(BIN)/python -m scaler +sweep=inception $(ARGS)
 
 test: $(READY)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 test-all: $(READY)
 	for name in $(ENVIRONMENTS); do $(BIN)/python -m scaler env create $$name || exit; done
 	$(BIN)/python tests/lowest_versions.py
-	$(BIN)/python -m pytest --slow $(ARGS)
+	$(BIN)/python -m pytest --slow $(PARALLEL) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

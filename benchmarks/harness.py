@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from scaler.cluster.nodes import open_cluster
-from scaler.cluster.sampler import Sampler
+from scaler.cluster.opening import open_cluster
+from scaler.experiment.sampler import Sampler
+from scaler.experiment.sweep import Sweep
 from scaler.plan import plan_sweep
 from scaler.results.record import Record, read_samples
 from scaler.results.sample import Sample
 from scaler.stats.inference import t_quantile
-from scaler.sweep import Sweep
 
 Measure = Callable[..., list[Sample]]
 

@@ -22,14 +22,21 @@ def bare_rank(rank: int, port: int, results) -> None:
     import horovod.torch as hvd
     import torch
 
+    from scaler.settings import Model, Settings, Strategy
     from scaler.worker.rendezvous import join_horovod
-    from scaler.worker.spec import Job, Model, Strategy, Trial
+    from scaler.worker.spec import Job
     from scaler.worker.torch.models import fcn5
 
     os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
     torch.set_num_threads(1)
-    nothing = Model("", "", (), 0), Strategy("", "", "", "")
-    trial = Trial("torch", *nothing, "cpu", RANKS, BATCH, bucket_mb=BUCKET_MB)
+    trial = Settings(
+        framework="torch",
+        model=Model(""),
+        strategy=Strategy("", "gpu", "", ""),
+        hardware="cpu",
+        gpus=RANKS,
+        bucket_mb=BUCKET_MB,
+    )
     join_horovod(Job(trial, ("127.0.0.1",), (port,), "lo", 0, rank, 1, "", ""))
     hvd.init()
 

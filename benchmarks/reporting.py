@@ -15,9 +15,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from scaler.importers.vocabulary import with_strategy
 from scaler.results.record import RECORD, encode
 from scaler.results.sample import GpuTelemetry, Measurement, Placement, Sample
-from scaler.results.vocabulary import with_strategy
 
 STRATEGIES = ("ps_cpu", "ps_gpu", "allreduce")
 COUNTS = (1, 2, 4, 8)

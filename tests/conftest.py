@@ -1,5 +1,6 @@
 import functools
 import importlib.util
+import json
 import os
 import signal
 
@@ -9,6 +10,7 @@ from rig import Rig, run_scaler
 from simulated_gpus.machine import SimulatedGpus, why_unavailable
 
 from scaler import envs
+from scaler.cli import main
 from scaler.hardware.inventory import read_inventory
 
 
@@ -43,7 +45,7 @@ def has_tensorflow():
 
 def require_gpus(item, count=1, real=None):
     """`real` names what the test needs that the simulation lacks."""
-    if item.path.parent.name == "tf_worker" and not has_tensorflow():
+    if item.path.parent.name == "tensorflow" and not has_tensorflow():
         pytest.skip("needs TensorFlow")
     if gpu_count() >= count:
         return
@@ -118,3 +120,22 @@ def cli(tmp_path):
 def no_outside_cluster(monkeypatch):
     if "RAY_ADDRESS" in os.environ:
         monkeypatch.delenv("RAY_ADDRESS")
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command, check its exit status, and return what it printed for that status."""
+
+    def run(*args, status=0):
+        code = main([str(arg) for arg in args])
+        printed = capsys.readouterr()
+        assert code == status, printed.err
+        return printed.err if status == 2 else printed.out
+
+    return run
+
+
+@pytest.fixture
+def summary(command):
+    """The rows of `scaler report --format json`."""
+    return lambda *args: json.loads(command("report", *args, "--format", "json"))

@@ -32,4 +32,5 @@ def _isolate():
     return True
 
 
-ISOLATED = _isolate()
+# The processes of a parallel run inherit the namespace.
+ISOLATED = [name for _, name in socket.if_nameindex()] == ["lo"] or _isolate()

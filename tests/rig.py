@@ -10,16 +10,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from scaler.cluster.agent import Agent, Question
-from scaler.cluster.assignment import Runtime
 from scaler.cluster.launch import failure_of, launch
 from scaler.cluster.nodes import OneMachine
-from scaler.cluster.pools import form_pools
-from scaler.cluster.sampler import Sampler
+from scaler.experiment.pools import form_pools
+from scaler.experiment.sampler import Sampler
+from scaler.experiment.sweep import Sweep
+from scaler.node.agent import Agent, Question
 from scaler.plan import plan_sweep
 from scaler.results.record import RECORD, Record, read_samples
 from scaler.serial import revive
-from scaler.sweep import Sweep
+from scaler.worker.spec import Runtime
 from scaler.worker.workload import Verification
 
 TESTS = Path(__file__).parent
@@ -92,11 +92,11 @@ class Rig:
         with self.inside():
             plan = plan_sweep([*self.defaults, "steps=4", *overrides])
             (pool,) = form_pools(plan, self.cluster.nodes, print)
-            (entry,) = pool.entries()
-            assert not entry.skip, entry.skip
-            reports = launch(entry, pool.nodes, "verify")
+            (trial,) = pool.trials()
+            assert not trial.skip, trial.skip
+            reports = launch(trial, pool.nodes, "verify")
         if failure := failure_of(reports):
-            raise RankFailed(failure, reports[0].files[f"rank{failure.rank}.log"].decode())
+            raise RankFailed(failure, reports[0].logs[f"rank{failure.rank}.log"])
         return [revive(Verification, result) for result in reports[0].results]
 
     def call(self, framework, function, *arguments, environment=None):

@@ -10,7 +10,8 @@ from unittest import mock
 import specimens
 import torch
 
-from scaler.worker.spec import Job, Model, Optimizer, Strategy, Trial
+from scaler.settings import Model, Optimizer, Settings, Strategy
+from scaler.worker.spec import Job
 from scaler.worker.torch import cuda, data, entry, training
 
 # DistributedDataParallel rebuilds its buckets in the second update, and waits for the device then.
@@ -20,13 +21,13 @@ SYNC = "called a synchronizing CUDA operation"
 
 
 def make_job(implementation, rank=0, **settings):
-    trial = Trial(
+    trial = Settings(
         framework="torch",
         model=Model("net", "specimens:convolutional", (3, 8, 8), 4, optimizer=Optimizer(lr=0.1)),
         strategy=Strategy("any", "gpu", "any", implementation),
         batch_size=2,
         bucket_mb=0.0005,
-        **settings,
+        **{"precision": "fp32", "compile": "eager"} | settings,
     )
     folder = tempfile.gettempdir()
     return Job(trial, ("127.0.0.1",), (0,), "lo", 0, rank, 1, folder, folder)

@@ -1,3 +1,1 @@
-name: imagefolder
-path: null # holds CLASS/NAME.jpg, on every node
-workers: null # decoders per device; null is the rank's share of the cores
+name: imagefolder # real images, from data.path

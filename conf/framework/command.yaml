@@ -1,3 +1,2 @@
 # Any training script: set command.argv, and command.pattern or command.format.
 name: command
-python: null

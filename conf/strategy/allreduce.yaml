@@ -5,3 +5,6 @@ variable_update: allreduce
 implementation:
   torch: scaler.worker.torch.strategies.allreduce:AllReduce
   tensorflow: scaler.worker.tensorflow.strategies.allreduce:AllReduce
+all_reduces: true
+simplicity: 2
+position: 5

@@ -8,3 +8,4 @@ implementation:
 environment: horovod
 process_per_device: true
 waits_on_host: true
+cannot_send: [bf16]

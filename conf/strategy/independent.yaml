@@ -5,3 +5,5 @@ variable_update: independent
 implementation:
   torch: scaler.worker.torch.strategies.base:Independent
   tensorflow: scaler.worker.tensorflow.strategies.replicated:Independent
+exchanges: false
+control: true

@@ -6,3 +6,6 @@ implementation:
   torch: scaler.worker.torch.strategies.allreduce:AllReduce
   tensorflow: scaler.worker.tensorflow.strategies.allreduce:AllReduce
 needs_gpus: true
+all_reduces: true
+simplicity: 3
+position: 6

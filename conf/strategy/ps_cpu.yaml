@@ -6,3 +6,6 @@ implementation:
   torch: scaler.worker.torch.strategies.host:HostServer
   tensorflow: scaler.worker.tensorflow.strategies.server:HostServer
 waits_on_host: true
+one_node_in: [tensorflow]
+simplicity: 1
+position: 1

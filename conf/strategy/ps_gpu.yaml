@@ -5,3 +5,6 @@ variable_update: parameter_server
 implementation:
   torch: scaler.worker.torch.strategies.device:DeviceServer
   tensorflow: scaler.worker.tensorflow.strategies.server:DeviceServer
+owns_whole_tensors: true
+one_node_in: [tensorflow]
+position: 2

@@ -6,3 +6,5 @@ implementation:
   torch: scaler.worker.torch.strategies.host:HostReplicated
   tensorflow: scaler.worker.tensorflow.strategies.replicated:HostReplicated
 waits_on_host: true
+one_node_in: [tensorflow]
+position: 3

@@ -5,3 +5,5 @@ variable_update: replicated
 implementation:
   torch: scaler.worker.torch.strategies.device:DeviceReplicated
   tensorflow: scaler.worker.tensorflow.strategies.replicated:DeviceReplicated
+one_node_in: [tensorflow]
+position: 4

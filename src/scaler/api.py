@@ -7,10 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from scaler.errors import UsageError
+from scaler.importers import sources
+from scaler.importers.numbers import DecimalMark
 from scaler.report import columns
 from scaler.report.sections import Report, build
-from scaler.results import sources
-from scaler.results.numbers import DecimalMark
+from scaler.results.pooling import read_record
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
 __all__ = ["UsageError", "load", "plot", "run"]
@@ -23,10 +24,12 @@ def run(*overrides: str) -> pd.DataFrame:
 
     A trial that fails is a row with that `status`, not an exception. A dry run has no rows.
     """
-    from scaler.sweep import run_sweep  # Hydra is slow to import, and `load` does not need it
+    from scaler.experiment.sweep import (
+        run_sweep,  # Hydra is slow to import, and `load` does not need it
+    )
 
     folder = run_sweep(overrides)
-    results = sources.read_record(folder).results if folder else []
+    results = read_record(folder).results if folder else []
     return _frame(build(results, Options()))
 
 

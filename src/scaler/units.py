@@ -5,3 +5,8 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    """As in "1 sample" and "2 samples"."""
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"

@@ -6,8 +6,9 @@ import socket
 import horovod.torch as hvd
 import torch
 
+from scaler.settings import Model, Settings, Strategy
 from scaler.worker.rendezvous import join_horovod
-from scaler.worker.spec import Job, Model, Strategy, Trial
+from scaler.worker.spec import Job
 
 
 def _report(job):
@@ -23,7 +24,8 @@ def on_two_nodes():
     """Each rank's rank, node and local rank as Horovod sees them, and the sum of the ranks."""
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    trial = Trial("torch", Model("", "", (), 0), Strategy("", "", "", ""), "cpu", 4, 1)
+    nothing = {"model": Model(""), "strategy": Strategy("", "", "", "")}
+    trial = Settings(framework="torch", hardware="cpu", gpus=4, **nothing)
     jobs = [
         Job(trial, ("127.0.0.1",) * 2, (port, port), "lo", node, local_rank, 1, "", "")
         for node in range(2)

@@ -16,4 +16,6 @@ def test_it_gives_a_self_reported_row(rig):
 
 
 def test_it_does_not_run_under_the_name_of_another_optimizer(rig):
-    assert rig.sample(*H2O, "model.optimizer.name=sgd").measurement is None
+    sample = rig.sample(*H2O, "model.optimizer.name=sgd")
+    assert sample.status == "failed"
+    assert "--optimizer: invalid choice: 'sgd'" in sample.note

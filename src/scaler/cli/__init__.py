@@ -11,6 +11,7 @@ SUBCOMMANDS = ("report", "compare", "doctor", "env")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except UsageError as error:

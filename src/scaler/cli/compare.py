@@ -7,10 +7,10 @@ from pathlib import Path
 
 from scaler.cli.report import add_shared_options, assumptions, write
 from scaler.errors import UsageError, suggest
+from scaler.importers.sources import load
 from scaler.report import comparison as rendering
 from scaler.report import terminal
 from scaler.results.result import Result
-from scaler.results.sources import load
 from scaler.stats.comparison import Comparison, changed_throughout, compare
 from scaler.stats.rows import Options
 

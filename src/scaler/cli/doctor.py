@@ -7,21 +7,19 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from scaler.cluster.checks import Checker
-from scaler.cluster.nodes import Node, NodeLost, open_cluster
-from scaler.cluster.survey import Entry, Surveyor
+from scaler import shipped
+from scaler.cluster.nodes import Node, NodeLost
+from scaler.cluster.opening import open_cluster
 from scaler.errors import UsageError
+from scaler.experiment.checks import Checker
+from scaler.experiment.survey import Surveyor
+from scaler.experiment.sweep import new_folder
 from scaler.hardware.findings import Finding, inspect, inspect_wheels, link_matrix
 from scaler.plan import Plan, plan_sweep
 from scaler.plan.resolve import Resolver
+from scaler.plan.trial import Trial
 from scaler.results.record import write_files
-from scaler.sweep import new_folder
 
-DEFAULTS = (
-    "framework=torch,tensorflow",
-    "strategy=glob(*,exclude=[nccl,independent])",
-    "model=mlp",
-)
 WIDTH = 100
 
 
@@ -35,11 +33,11 @@ def main(argv: list[str]) -> int:
         "out, for the logs of checks that fail",
     )
     overrides = parser.parse_args(argv).overrides
-    plan = plan_sweep([*DEFAULTS, *overrides])
+    plan = plan_sweep([*_defaults(), *overrides])
     chosen = any(override.startswith("framework=") for override in overrides)
     folder = Path(plan.options.out).expanduser() if plan.options.out else new_folder()
     levels = []
-    sound: dict[Node, list[Entry]] = {}  # what works on each node, for the check between them
+    sound: dict[Node, list[Trial]] = {}  # what works on each node, for the check between them
 
     def show(heading: str, findings: Iterable[Finding]) -> None:
         print(heading, flush=True)
@@ -58,41 +56,46 @@ def main(argv: list[str]) -> int:
     return int("error" in levels)
 
 
+def _defaults() -> list[str]:
+    """Every strategy that a sweep could rank on any machine, the user's own included."""
+    traits = {name: shipped.traits_of(name) for name in shipped.strategies()}
+    left_out = ",".join(name for name, its in traits.items() if its.control or its.needs_gpus)
+    return ["framework=torch,tensorflow", f"strategy=glob(*,exclude=[{left_out}])", "model=mlp"]
+
+
 def _examine(
-    plan: Plan, node: Node, folder: Path, sound: list[Entry], insist: bool
+    plan: Plan, node: Node, folder: Path, sound: list[Trial], insist: bool
 ) -> Iterator[Finding]:
-    """Adds to `sound` an entry for each framework that passes."""
+    """Adds to `sound` a trial for each framework that passes."""
     inventory = node.inventory
     yield from inspect(inventory)
     if inventory.problem:
         return
     resolver = Resolver(plan, inventory)
-    trials = []
-    for planned in resolver.trials:
-        on_gpus = planned.trial.hardware == "cuda"
-        count = (
-            len(planned.config.devices or inventory.gpus)
-            if on_gpus
-            else min(2, len(inventory.cores))
-        )
-        trials.append(resolver.resolve(planned.point.but(gpus=count)))
+    widest = []
+    for trial in resolver.trials:
+        if trial.settings.hardware == "cuda":
+            count = len(trial.settings.devices or inventory.gpus)
+        else:
+            count = min(2, len(inventory.cores))
+        widest.append(resolver.resolve(trial.point.but(gpus=count)))
 
     checker = Checker(resolver, functools.partial(write_files, folder))
-    for framework in dict.fromkeys(planned.trial.framework for planned in trials):
-        own = [planned for planned in trials if planned.trial.framework == framework]
+    for framework in dict.fromkeys(trial.settings.framework for trial in widest):
+        own = [trial for trial in widest if trial.settings.framework == framework]
         # Told of no other trial, it checks the installation that a plain sweep would use.
         surveyor = Surveyor(node, sweep=())
         try:
-            entries = [surveyor.entry(planned) for planned in own]
-            yield from _installations(surveyor, entries)
-            healthy = [entry for entry in entries if not entry.skip]
-            for check in checker.check_node(entries, node):
+            trials = [surveyor.complete(trial) for trial in own]
+            yield from _installations(surveyor, trials)
+            healthy = [trial for trial in trials if not trial.skip]
+            for check in checker.check_node(trials, node):
                 yield check.finding
                 if check.finding.level == "error":
-                    healthy = [entry for entry in healthy if entry not in check.entries]
-            sound += [entry for entry in healthy if not entry.planned.trial.command][:1]
+                    healthy = [trial for trial in healthy if trial not in check.trials]
+            sound += [trial for trial in healthy if not trial.settings.command][:1]
         except UsageError as error:
-            optional = not insist and own[0].config.framework.gpu_environment
+            optional = not insist and own[0].framework.gpu_environment
             yield Finding("warning" if optional else "error", framework, str(error))
         except NodeLost as error:
             yield Finding("error", "node", str(error), "Replace the node.")
@@ -100,41 +103,40 @@ def _examine(
 
 
 def _examine_network(
-    plan: Plan, sound: Mapping[Node, Sequence[Entry]], folder: Path
+    plan: Plan, sound: Mapping[Node, Sequence[Trial]], folder: Path
 ) -> Iterator[Finding]:
     """An all-reduce over each set of nodes that could share a trial."""
-    alike: dict[tuple[object, ...], dict[Node, Entry]] = {}
-    for node, entries in sound.items():
-        for entry in entries:
-            trial = entry.planned.trial
-            kind = (trial.framework, trial.gpus, entry.planned.hardware["device"])
-            alike.setdefault(kind, {})[node] = entry
+    alike: dict[tuple[object, ...], dict[Node, Trial]] = {}
+    for node, trials in sound.items():
+        for trial in trials:
+            kind = (trial.settings.framework, trial.settings.gpus, trial.hardware["device"])
+            alike.setdefault(kind, {})[node] = trial
     for members in alike.values():
-        node, entry = next(iter(members.items()))
+        node, trial = next(iter(members.items()))
         if len(members) > 1:
             checker = Checker(
                 Resolver(plan, node.inventory), functools.partial(write_files, folder)
             )
             try:
-                yield checker.allreduce(entry, list(members))
+                yield checker.allreduce(trial, list(members))
             except NodeLost as error:
                 yield Finding("error", "node", str(error), "Replace the node.")
 
 
-def _installations(surveyor: Surveyor, entries: Sequence[Entry]) -> Iterator[Finding]:
-    for entry in {entry.runtime: entry for entry in entries}.values():
-        trial = entry.planned.trial
-        subject = " with ".join(filter(None, [trial.framework, entry.planned.environment]))
-        if entry.skip:
-            yield Finding("ok", subject, f"not checked: {entry.skip}")
+def _installations(surveyor: Surveyor, trials: Sequence[Trial]) -> Iterator[Finding]:
+    for trial in {trial.runtime: trial for trial in trials}.values():
+        settings = trial.settings
+        subject = " with ".join(filter(None, [settings.framework, trial.environment]))
+        if trial.skip:
+            yield Finding("ok", subject, f"not checked: {trial.skip}")
             continue
-        _, installation = surveyor.installation(entry.runtime, entry.planned)
-        versions = ", ".join(f"{name} {version}" for name, version in entry.software.items())
-        if trial.hardware == "cpu":
+        _, installation = surveyor.installation(trial.runtime, trial)
+        versions = ", ".join(f"{name} {version}" for name, version in trial.software.items())
+        if settings.hardware == "cpu":
             yield Finding("ok", subject, versions)
             continue
         yield from inspect_wheels(installation.packages)
-        gpus = trial.gpus
+        gpus = settings.gpus
         if (seen := installation.probe.gpus) == gpus:
             yield Finding("ok", subject, f"runs on all {gpus} GPUs; {versions}")
         else:

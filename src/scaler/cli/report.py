@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scaler.errors import UsageError
+from scaler.importers.sources import load
 from scaler.report import columns, latex, markdown, terminal
 from scaler.report.sections import build
-from scaler.results.sources import load
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
 FORMATS = ("table", "md", "csv", "tsv", "json", "latex", "html")

@@ -6,22 +6,13 @@ import sys
 import time
 from types import FrameType
 
+from scaler.cli.help import help_text
 from scaler.plan import plan_sweep
-from scaler.plan.library import CONF
 from scaler.plan.overrides import is_literal
+from scaler.shipped import CONF
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-HYDRA_FLAGS = (
-    "--help",
-    "-h",
-    "--hydra-help",
-    "--cfg",
-    "-c",
-    "--info",
-    "-i",
-    "--shell-completion",
-    "-sc",
-)
+HYDRA_FLAGS = ("--hydra-help", "--cfg", "-c", "--info", "-i", "--shell-completion", "-sc")
 
 
 def main(argv: list[str]) -> int:
@@ -31,8 +22,11 @@ def main(argv: list[str]) -> int:
 
         print(f"scaler {__version__}")
         return 0
-    if not argv or any(word.partition("=")[0] in HYDRA_FLAGS for word in argv):
-        return _ask_hydra(argv or ["--help"])
+    if not argv or "--help" in argv or "-h" in argv:
+        print(help_text(argv))
+        return 0
+    if any(word.partition("=")[0] in HYDRA_FLAGS for word in argv):
+        return _ask_hydra(argv)
 
     plan = plan_sweep(argv)
     # Imported late, so that a typo is answered at once.
@@ -41,11 +35,12 @@ def main(argv: list[str]) -> int:
 
         print(preview(plan))
         return 0
-    from scaler.sweep import Sweep
+    from scaler.experiment.sweep import Sweep
 
     sweep = Sweep(plan, started)
     for number in STOP_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # as under nohup
+        is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+        if not is_under_nohup:
             signal.signal(number, _interrupt)
     try:
         status = sweep.run()
@@ -70,7 +65,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def _ask_hydra(argv: list[str]) -> int:
-    """--help, --cfg and --info are Hydra's own."""
+    """--cfg and --info are Hydra's own."""
     import hydra
 
     sys.argv = ["scaler", *map(_for_hydra, argv)]
@@ -83,4 +78,6 @@ def _for_hydra(word: str) -> str:
     if equals and is_literal(key, text):
         text = "'" + text.replace("'", r"\'") + "'"
     # scaler checks keys against its schema, so they need no + even where the file omits them.
-    return f"{'++' * ('.' in key and key[0].isalpha())}{key}={text}" if equals else word
+    if equals and "." in key and key[0].isalpha():
+        return f"++{key}={text}"
+    return f"{key}={text}" if equals else word

@@ -1,1 +1,1 @@
-"""Reserves devices, orders samples, and supervises and cleans up their processes."""
+"""Gets whole nodes, with or without Ray, and runs one task across them."""

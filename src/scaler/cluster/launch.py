@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from threading import Event
 from typing import Any
 
-from scaler.cluster.agent import NodeReport
-from scaler.cluster.assignment import Assignment
 from scaler.cluster.nodes import LOOPBACK, Node, NodeLost
-from scaler.cluster.supervisor import Failure, first_cause
-from scaler.cluster.survey import Entry
+from scaler.node.agent import NodeReport
+from scaler.node.assignment import Assignment
+from scaler.node.supervisor import Failure, first_cause
+from scaler.plan.trial import Trial
 
 POLL_S = 1  # only bounds the answer to Ctrl-C: a sample's end is heard at once
 
@@ -20,24 +20,22 @@ class Cancelled(Exception):
 
 
 def launch(
-    entry: Entry, nodes: Sequence[Node], task: str, stop: Event | None = None, **options: Any
+    trial: Trial, nodes: Sequence[Node], task: str, stop: Event | None = None, **options: Any
 ) -> list[NodeReport]:
     """A report from each node. `options` are fields of `Assignment`. No process outlives it."""
-    planned, config = entry.planned, entry.planned.config
+    traits = trial.settings.strategy.traits
     spans = len(nodes) > 1
     hosts = tuple(node.address for node in nodes) if spans else (LOOPBACK,)
     assignment = Assignment(
-        trial=planned.trial,
-        runtime=entry.runtime,
+        settings=trial.settings,
+        runtime=trial.runtime,
         task=task,
-        timeout_s=config.timeout_s,
-        process_per_device=config.framework.process_per_device
-        or config.strategy.process_per_device,
+        timeout_s=trial.options.timeout_s,
+        process_per_device=trial.framework.process_per_device or traits.process_per_device,
         hosts=hosts,
         ports=tuple(node.agent.free_port(host) for node, host in zip(nodes, hosts, strict=True)),
-        interface=config.cluster.interface if spans else None,
-        wanted_devices=tuple(map(str, config.devices or ())),
-        placeholders=planned.placeholders,
+        interface=trial.options.cluster.interface if spans else None,
+        placeholders=trial.placeholders,
     )
     try:
         for index, node in enumerate(nodes):
@@ -57,7 +55,11 @@ def failure_of(reports: Sequence[NodeReport]) -> Failure | None:
 
 def files_of(reports: Sequence[NodeReport], folder: str) -> dict[str, bytes]:
     """The logs and traces of all the nodes, by their paths under `folder`."""
-    return {f"{folder}/{name}": data for report in reports for name, data in report.files.items()}
+    files: dict[str, bytes] = {}
+    for report in reports:
+        files |= {f"{folder}/{name}": text.encode() for name, text in report.logs.items()}
+        files |= {f"{folder}/{name}": data for name, data in report.traces.items()}
+    return files
 
 
 def _await(nodes: Sequence[Node], stop: Event) -> None:

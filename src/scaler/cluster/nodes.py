@@ -1,15 +1,12 @@
 """The nodes of a sweep, whichever kind of cluster they come from."""
 
-import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from scaler.cluster.agent import Agent
-from scaler.cluster.assignment import Runtime
 from scaler.hardware.inventory import Inventory
-from scaler.plan import Plan
+from scaler.node.agent import Agent
 
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
@@ -51,27 +48,3 @@ def on_each(work: Callable[[Node], T], nodes: Sequence[Node]) -> list[T]:
         return [work(nodes[0])]  # in this thread, where Ctrl-C can reach it
     with ThreadPoolExecutor(len(nodes)) as threads:
         return list(threads.map(work, nodes))
-
-
-@contextlib.contextmanager
-def open_cluster(
-    plan: Plan, say: Callable[[str], None], runtimes: Collection[Runtime] = ()
-) -> Iterator[Cluster]:
-    """Reserve whole nodes, and give everything back on the way out.
-
-    A private Ray starts while the frameworks of `runtimes` are being imported.
-    """
-    kind = plan.options.cluster.name
-    if kind == "none":
-        with contextlib.closing(Agent()) as agent:
-            yield OneMachine(agent)
-        return
-
-    from scaler.cluster import ray_session  # Ray is slow to import, and reads its settings then
-
-    if kind == "local":
-        session = ray_session.embedded(plan, say, runtimes)
-    else:
-        session = ray_session.existing(plan, say)
-    with session as cluster:
-        yield cluster

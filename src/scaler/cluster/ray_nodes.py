@@ -10,9 +10,9 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from scaler.cluster.agent import Agent
 from scaler.cluster.nodes import Node, NodeLost
 from scaler.errors import UsageError
+from scaler.node.agent import Agent
 from scaler.plan import Plan
 
 POLL_S = 1
@@ -54,9 +54,9 @@ class Reservations:
         self._settings = plan.options.cluster
         self._say = say
         self._agent_options = agent_options
-        on_gpus = any(config.hardware.name != "cpu" for config in plan.configs)
+        on_gpus = any(config["hardware.name"] != "cpu" for config in plan.configs)
         self._resource = "GPU" if on_gpus and self._settings.name == "ray" else "CPU"
-        self._largest = max(config.gpus for config in plan.configs)
+        self._largest = max(config["gpus"] for config in plan.configs)
         self._patience_s = max(self._settings.wait_s, BUSY_S)
         self._held: dict[str, tuple[PlacementGroup, Any]] = {}  # by node id; lost nodes stay
         self._node_size = 1

@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import Any
 
 import scaler
-from scaler.cluster.assignment import Runtime
 from scaler.cluster.bundle import bundle
-from scaler.cluster.forkserver import inherited_path, start_server
 from scaler.cluster.nodes import LOOPBACK, Cluster, OneMachine
-from scaler.cluster.servers import Servers
-from scaler.cluster.supervisor import Supervisor
 from scaler.errors import SweepStopped, UsageError
 from scaler.hardware.inventory import read_inventory
+from scaler.node.forkserver import inherited_path, start_server
+from scaler.node.servers import Servers
+from scaler.node.supervisor import Supervisor
 from scaler.plan import Plan
 from scaler.worker.rank import Order
+from scaler.worker.spec import Runtime
 
 CONNECT_S = 5
 START_S = 180

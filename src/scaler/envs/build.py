@@ -9,7 +9,7 @@ from scaler.envs import source, store
 from scaler.envs.recipe import CUDA_LABEL, Recipe, Variant
 from scaler.envs.steps import BuildFailed, Steps
 from scaler.errors import UsageError
-from scaler.worker.spec import Hardware
+from scaler.settings import Hardware
 
 # A first import also compiles the bytecode of a whole framework, perhaps over NFS.
 SELF_TEST_TIMEOUT_S = 900.0

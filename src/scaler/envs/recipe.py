@@ -12,7 +12,7 @@ from typing import Any
 
 from scaler.errors import UsageError, suggest
 from scaler.serial import revive
-from scaler.worker.spec import Hardware
+from scaler.settings import Hardware
 
 RECIPES = Path(__file__).with_name("recipes")
 CUDA_LABEL = re.compile(r"\+cu\d+$")  # as in torch 2.14.1+cu126

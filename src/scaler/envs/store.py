@@ -12,7 +12,7 @@ from typing import Literal
 from scaler.envs import recipe
 from scaler.envs.recipe import Variant, fingerprint
 from scaler.errors import UsageError
-from scaler.worker.spec import Hardware
+from scaler.settings import Hardware
 
 State = Literal["absent", "incomplete", "stale", "untested", "ready"]
 

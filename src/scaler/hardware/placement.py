@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, cycle, islice
-from typing import Literal
 
 from scaler.errors import UsageError
 from scaler.hardware import host, topology
 from scaler.hardware.inventory import Inventory
-
-Hardware = Literal["cuda", "cpu"]
+from scaler.settings import Hardware
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ def threads_per_device(inventory: Inventory, hardware: Hardware) -> int:
 
 
 def place(
-    inventory: Inventory, hardware: Hardware, count: int, wanted: Sequence[str] = ()
+    inventory: Inventory, hardware: Hardware, count: int, wanted: Sequence[int | str] | None = None
 ) -> DeviceSet:
     """Choose `count` devices: the best ones, or the first of the GPUs `wanted` by index or UUID."""
     if hardware == "cpu":
@@ -69,9 +67,9 @@ def _best_connected(inventory: Inventory, count: int) -> Sequence[int]:
     return max(combinations(range(len(gpus)), count), key=merit)
 
 
-def _listed(inventory: Inventory, count: int, wanted: Sequence[str]) -> Sequence[int]:
+def _listed(inventory: Inventory, count: int, wanted: Sequence[int | str]) -> Sequence[int]:
     chosen: list[int] = []
-    for name in wanted:
+    for name in map(str, wanted):
         matches = [
             position
             for position, gpu in enumerate(inventory.gpus)

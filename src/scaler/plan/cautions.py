@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scaler.plan.resolve import Planned
+from scaler.plan.trial import Trial
 
 SLOW_LAYOUT = (
     "In fp32, layout=nhwc is usually the slower layout for PyTorch on a GPU. "
@@ -10,11 +10,12 @@ SLOW_LAYOUT = (
 )
 
 
-def cautions(trials: Sequence[Planned]) -> list[str]:
+def cautions(trials: Sequence[Trial]) -> list[str]:
+    runnable = [trial.settings for trial in trials if not trial.skip]
     layouts = {
-        trial.layout
-        for trial in (planned.trial for planned in trials if not planned.skip)
-        if trial.model.takes_images
-        and (trial.framework, trial.hardware, trial.precision) == ("torch", "cuda", "fp32")
+        settings.layout
+        for settings in runnable
+        if settings.model.takes_images
+        and (settings.framework, settings.hardware, settings.precision) == ("torch", "cuda", "fp32")
     }
     return [SLOW_LAYOUT] if layouts == {"nhwc"} else []

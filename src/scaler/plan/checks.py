@@ -1,58 +1,68 @@
 """Mistakes that involve more than one key."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from scaler.errors import UsageError
 from scaler.plan import commands
+from scaler.plan.overrides import Axes
 from scaler.plan.schema import Config
 
+LOSSES_OF_LABELS = ("cross_entropy",)
+TASKS_WITH_LABELS = ("classify", "language")
 
-def check_grid(configs: Sequence[Config], own_keys: Collection[str]) -> None:
-    """`own_keys` are those that the user set. One that nothing reads would mislabel a row."""
+
+def check_grid(configs: Sequence[Config], own: Axes) -> None:
+    """`own` is what the user set. A key of it that nothing reads would mislabel a row."""
     for config in configs:
         _check_point(config)
 
-    def refuse_unread(prefix: str, read: bool, fix: str) -> None:
-        if not read and (key := next((k for k in own_keys if k.startswith(prefix)), None)):
-            raise UsageError(f"{key} would have no effect. Add {fix}.")
+    def require(group: str, name: str, *prefixes: str) -> None:
+        if all(config[f"{group}.name"] != name for config in configs):
+            for key in own:
+                if key.startswith(prefixes):
+                    raise UsageError(f"{key} would have no effect. Add {group}={name}.")
 
-    refuse_unread("data.", any(c.data.name == "imagefolder" for c in configs), "data=imagefolder")
-    refuse_unread("cluster.", configs[0].cluster.name == "ray", "cluster=ray")
-    for prefix in ("command", "params"):
-        scripted = any(config.framework.name == "command" for config in configs)
-        refuse_unread(prefix, scripted, "framework=command")
-    if all(config.framework.runs_own_loop for config in configs):
-        commands.refuse_unread_keys(configs, own_keys)
+    require("data", "imagefolder", "data.")
+    require("cluster", "ray", "cluster.")
+    require("framework", "command", "command", "params")
+    own_loops = [config.framework.runs_own_loop for config in configs]
+    if not any(own_loops):
+        require("framework", "command", "framework.command")
+    if all(own_loops):
+        commands.refuse_unread_keys(configs, own)
 
 
 def _check_point(config: Config) -> None:
-    if config.global_batch_size and config.global_batch_size % config.gpus:
+    gpus, total, devices = config["gpus"], config["global_batch_size"], config["devices"]
+    if total and total % gpus:
         raise UsageError(
-            f"global_batch_size={config.global_batch_size} does not divide among "
-            f"gpus={config.gpus}. Choose a multiple of every device count."
+            f"global_batch_size={total} does not divide among gpus={gpus}. "
+            "Choose a multiple of every device count."
         )
-    if config.devices and len(config.devices) < config.gpus:
+    if devices and len(devices) < gpus:
         raise UsageError(
-            f"gpus={config.gpus} needs more than the {len(config.devices)} in devices. "
-            "List more, or lower gpus."
+            f"gpus={gpus} needs more than the {len(devices)} in devices. List more, or lower gpus."
         )
     if config.framework.runs_own_loop:
         commands.command_of(config)
-        return
+    else:
+        _check_model(config)
 
-    model = config.model
-    for key in ("factory", "input_shape", "num_classes"):
-        if getattr(model, key) is None:
+
+def _check_model(config: Config) -> None:
+    for key in ("model.factory", "model.input_shape", "model.num_classes"):
+        if config[key] is None:
             raise UsageError(
-                f"model={model.name} needs model.{key}. For example: model.factory=my_module:build "
-                "'model.input_shape=[3,224,224]' model.num_classes=1000"
+                f"model={config['model.name']} needs {key}. For example: "
+                "model.factory=my_module:build 'model.input_shape=[3,224,224]' "
+                "model.num_classes=1000"
             )
-    if (model.task in ("classify", "language")) == (model.loss in ("mse", "mae")) and (
-        ":" not in model.loss
-    ):
+    task, loss = config["model.task"], config["model.loss"]
+    is_built_in = ":" not in loss
+    if is_built_in and (task in TASKS_WITH_LABELS) != (loss in LOSSES_OF_LABELS):
         raise UsageError(
-            f"model.loss={model.loss} does not fit model.task={model.task}. Use cross_entropy "
+            f"model.loss={loss} does not fit model.task={task}. Use cross_entropy "
             "with classify or language, and mse or mae with regress, reconstruct or density."
         )
-    if config.data.name == "imagefolder" and not config.data.path:
+    if config["data.name"] == "imagefolder" and not config["data.path"]:
         raise UsageError("data=imagefolder needs data.path=FOLDER, holding CLASS/NAME.jpg.")

@@ -13,12 +13,14 @@ from typing import Any, NoReturn
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from scaler.declaring import Tag
 from scaler.errors import UsageError
 from scaler.plan import checks
 from scaler.plan.library import GROUPS, Library
 from scaler.plan.overrides import MAX_TRIALS, Axes, parse_overrides
-from scaler.plan.schema import Config, SweepConfig, check_key, validate
-from scaler.worker.spec import Hardware
+from scaler.plan.schema import Config, check_key, validate
+from scaler.settings import Hardware, Options, declaration_of
+from scaler.shipped import implied_traits
 
 BATCH_KEYS = ("batch_size", "global_batch_size")
 
@@ -41,7 +43,9 @@ class Point:
         for key, value in _overlay(layers, self.own).items():
             if key not in GROUPS:
                 tree = _assign(tree, key.split("."), value)
-        return validate(_interpolate(tree))
+        strategy = tree["strategy"]
+        traits = implied_traits(strategy.get("name"), strategy.get("variable_update"))
+        return validate(_interpolate(tree | {"strategy": traits | strategy}))
 
     def _profile(self, hardware: Hardware, model: Mapping[str, Any]) -> dict[str, Any]:
         profile = dict(self.library.option("hardware", hardware).get("profile", {}))
@@ -59,8 +63,8 @@ class Plan:
     arguments: Sequence[str]
 
     @property
-    def options(self) -> SweepConfig:
-        return self.configs[0]
+    def options(self) -> Options:
+        return self.configs[0].options
 
     def command(self, *extra: str) -> str:
         """The shell command that runs this sweep, less any password in a URL."""
@@ -99,13 +103,13 @@ def plan_sweep(arguments: Sequence[str]) -> Plan:
         )
     points = []
     for values in itertools.product(*axes.values()):
-        layers: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
-        for key, value in zip(axes, values, strict=True):
-            layers[key in own][key] = value
-        points.append(Point(library, *layers))
+        chosen = dict(zip(axes, values, strict=True))
+        by_scaler = {key: value for key, value in chosen.items() if key not in own}
+        by_user = {key: value for key, value in chosen.items() if key in own}
+        points.append(Point(library, by_scaler, by_user))
     configs = [point.config() for point in points]
     checks.check_grid(configs, own)
-    return Plan(points, configs, [key for key in axes if axes[key][1:]], tuple(arguments))
+    return Plan(points, configs, [key for key in axes if len(axes[key]) > 1], tuple(arguments))
 
 
 def _check_axes(axes: Axes, library: Library) -> None:
@@ -113,8 +117,9 @@ def _check_axes(axes: Axes, library: Library) -> None:
         if key.split(".")[0] == "hydra":
             raise UsageError(f"scaler does not use {key}. Results go to out=FOLDER.")
         check_key(key)
-        if values[1:] and key.split(".")[0] in (*SweepConfig.model_fields, "samples"):
-            raise UsageError(f"{key} holds for the whole sweep. Give it one value.")
+        declared = declaration_of(key)
+        if len(values) > 1 and declared and Tag.NOT_IN_TRIAL in declared.tags:
+            raise UsageError(f"{key} cannot be an axis. Give it one value.")
         if key in GROUPS:
             for name in values:
                 library.option(key, name)
@@ -127,7 +132,7 @@ def _sets(layer: Mapping[str, Any], key: str) -> bool:
 
 
 def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` wins, and either batch key in it clears the other."""
+    """`upper` wins. If it sets either of the batch keys, both are dropped from `lower`."""
     cleared = BATCH_KEYS if any(_sets(upper, key) for key in BATCH_KEYS) else ()
     return {key: value for key, value in lower.items() if key not in cleared} | dict(upper)
 

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult
@@ -23,12 +24,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from scaler.errors import UsageError, suggest
 from scaler.plan.overrides import Axes, flatten, parse_overrides
+from scaler.plan.schema import default_tree
+from scaler.shipped import CONF
 
 GROUPS = ("framework", "model", "strategy", "hardware", "data", "cluster")
 
-_PACKAGE = Path(__file__).parents[1]
-_CHECKOUT = _PACKAGE.parents[1]
-CONF = _CHECKOUT / "conf" if _PACKAGE.parent.name == "src" else _PACKAGE / "conf"
+# The first entry of config.yaml's defaults list, from which `--cfg job` composes its answer.
+ConfigStore.instance().store("declared_defaults", default_tree(), provider="main")
 
 
 class Library:
@@ -44,9 +46,8 @@ class Library:
         self.loader = ConfigLoaderImpl(search_path)
         self._options: dict[tuple[str, str], dict[str, Any]] = {}
 
-        config = self._read("config")
-        self.defaults = _tree(config)
-        del self.defaults["hydra"]
+        self.defaults = default_tree() | _tree(self._read("config"))
+        self.defaults.pop("hydra", None)
         self.default_choices = _choices(self.defaults.pop("defaults"))
 
     def option(self, group: str, name: Any) -> dict[str, Any]:
@@ -75,7 +76,8 @@ class Library:
         for entry in listed.defaults:
             if entry.config_path and entry.config_path.startswith("sweep/"):
                 file = self._read(entry.config_path)
-                (shipped if file.provider == "main" else own).update(self._axes(_tree(file)))
+                layer = shipped if file.provider == "main" else own
+                layer.update(self._axes(_tree(file)))
         return shipped, own
 
     def _axes(self, sweep: dict[str, Any]) -> Axes:

@@ -6,21 +6,22 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from scaler.declaring import Tag
 from scaler.hardware.inventory import Gpu, Inventory, read_inventory
 from scaler.plan.cautions import cautions
+from scaler.plan.controls import controls_of
 from scaler.plan.grid import Plan
-from scaler.plan.resolve import Planned, Resolver, distinct
+from scaler.plan.resolve import Resolver
+from scaler.plan.trial import Trial, distinct
 from scaler.results.record import RECORD, read_samples
 from scaler.results.sample import Sample
 from scaler.serial import Scalar
+from scaler.settings import tagged
 from scaler.stats.stopping import MIN_SAMPLES
 from scaler.units import duration
 
 ALWAYS_SHOWN = ("framework", "model", "strategy", "gpus", "batch_size")
-SHARED = (
-    *("hardware", "precision", "compile", "layout", "data"),
-    *("warmup_steps", "steps", "min_steps", "min_window_s"),
-)
+SHARED = ("hardware", "precision", "compile", "layout", "data", *tagged(Tag.DURATION))
 
 
 def preview(plan: Plan) -> str:
@@ -29,23 +30,24 @@ def preview(plan: Plan) -> str:
     resolver = Resolver(plan, inventory)
     trials = resolver.trials
     if plan.options.explain:
-        trials = distinct(trials + [c for planned in trials for c in resolver.controls(planned)])
+        controls = [resolver.resolve(point) for trial in trials for point in controls_of(trial)]
+        trials = distinct(trials + controls)
 
-    first = trials[0].settings
+    first = trials[0].recorded
     varying = [
-        k for k in (*plan.axes, *SHARED) if any(t.settings.get(k) != first.get(k) for t in trials)
+        k for k in (*plan.axes, *SHARED) if any(t.recorded.get(k) != first.get(k) for t in trials)
     ]
     keys = list(dict.fromkeys([*ALWAYS_SHOWN, *varying]))
     rows = [[*keys, "samples"]] + [
-        [_text(t.settings.get(key)) for key in keys]
-        + [f"skipped: {t.skip}" if t.skip else str(t.config.samples)]
+        [_text(t.recorded.get(key)) for key in keys]
+        + [f"skipped: {t.skip}" if t.skip else str(t.options.samples)]
         for t in trials
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
-    runnable = [planned for planned in trials if not planned.skip]
-    devices = " and ".join(sorted({str(planned.hardware["device"]) for planned in trials}))
+    runnable = [trial for trial in trials if not trial.skip]
+    devices = " and ".join(sorted({str(trial.hardware["device"]) for trial in trials}))
     stated = [key for key in SHARED if key not in keys and first.get(key) is not None]
     shared = " ".join(f"{key}={first[key]}" for key in stated)
     summary = f"{len(trials)} trials, {len(trials) - len(runnable)} of them skipped, on {devices}."
@@ -53,7 +55,7 @@ def preview(plan: Plan) -> str:
     return "\n".join([*table, "", summary, shared, estimate, *cautions(trials)])
 
 
-def _estimate(plan: Plan, trials: Sequence[Planned], remote: bool) -> str:
+def _estimate(plan: Plan, trials: Sequence[Trial], remote: bool) -> str:
     out = Path(plan.options.out).expanduser() if plan.options.out else None
     folders = {record.parent.resolve() for record in Path("runs").glob(f"*/{RECORD}")}
     if out and (out / RECORD).is_file():
@@ -66,14 +68,15 @@ def _estimate(plan: Plan, trials: Sequence[Planned], remote: bool) -> str:
 
     seconds = gpu_seconds = 0.0
     missing = unknown = 0
-    for planned in trials:
+    for trial in trials:
         earlier = [
             (folder, sample)
-            for folder, sample in history[_key(planned.settings)]
-            if remote or sample.hardware["device"] == planned.hardware["device"]
+            for folder, sample in history[_key(trial.recorded)]
+            if remote or sample.hardware["device"] == trial.hardware["device"]
         ]
-        wanted = MIN_SAMPLES if planned.config.samples == "auto" else planned.config.samples
-        count = max(0, wanted - sum(folder == (out and out.resolve()) for folder, _ in earlier))
+        wanted = MIN_SAMPLES if trial.options.samples == "auto" else trial.options.samples
+        kept = [sample for folder, sample in earlier if out and folder == out.resolve()]
+        count = max(0, wanted - len(kept))
         missing += count
         if not earlier:
             unknown += count
@@ -82,13 +85,13 @@ def _estimate(plan: Plan, trials: Sequence[Planned], remote: bool) -> str:
         seconds += cost
         # A sample has its node to itself, so the idle GPUs are paid for too.
         gpu_seconds += cost * max(
-            planned.trial.gpus, int(earlier[-1][1].hardware["gpus_per_node"] or 0)
+            trial.settings.gpus, int(earlier[-1][1].hardware["gpus_per_node"] or 0)
         )
 
-    at_least = "At least " if any(planned.config.samples == "auto" for planned in trials) else ""
+    at_least = "At least " if any(trial.options.samples == "auto" for trial in trials) else ""
     text = f"{at_least}{missing} samples to take."
     if unknown == missing:
-        return text + " No earlier results in out or runs/ to estimate from." * bool(missing)
+        return f"{text} No earlier results in out or runs/ to estimate from." if missing else text
     text += f" Going by earlier results, {missing - unknown} of them take {duration(seconds)}"
     if price := plan.options.price:
         text += f" and cost {price * gpu_seconds / 3600:.2f} at {price:g} per GPU-hour"
@@ -97,11 +100,10 @@ def _estimate(plan: Plan, trials: Sequence[Planned], remote: bool) -> str:
 
 def _imagined_node(plan: Plan) -> Inventory:
     """A dry run does not contact a cluster, or wake its autoscaler."""
-    count = max(config.gpus for config in plan.configs)
-    count = max(
-        [count] + [d + 1 for c in plan.configs for d in c.devices or () if isinstance(d, int)]
-    )
-    names = [d for config in plan.configs for d in config.devices or () if isinstance(d, str)]
+    listed = [device for config in plan.configs for device in config["devices"] or ()]
+    names = [device for device in listed if isinstance(device, str)]
+    indices = [device for device in listed if isinstance(device, int)]
+    count = max(*(config["gpus"] for config in plan.configs), max(indices, default=0) + 1)
     uuids = [f"GPU-{index}." for index in range(count)] + sorted(set(names))
     return Inventory(
         "the cluster",

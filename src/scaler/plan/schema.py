@@ -1,18 +1,35 @@
-"""The names, types and ranges of every config key. Defaults live in conf/."""
+"""Checks a point's config against the declared settings, and words what is wrong with it."""
 
+import functools
+import operator
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import pydantic
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from scaler.declaring import Setting, build
 from scaler.errors import UsageError, suggest
-from scaler.serial import Scalar
-from scaler.worker import spec
+from scaler.settings import KEYS, Framework, Options
 
-ImportPath = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+@dataclass(frozen=True)
+class Config:
+    """One point of the grid as it was given, before the hardware has filled in its blanks."""
+
+    values: Mapping[str, Any]  # of every declared key
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key]
+
+    @functools.cached_property
+    def options(self) -> Options:
+        return build(Options, self.values)
+
+    @functools.cached_property
+    def framework(self) -> Framework:
+        return build(Framework, self.values, "framework.")
 
 
 class Section(pydantic.BaseModel):
@@ -21,143 +38,54 @@ class Section(pydantic.BaseModel):
     )
 
 
-class OptimizerConfig(Section):
-    name: spec.OptimizerName = spec.Optimizer.name
-    lr: PositiveFloat = spec.Optimizer.lr
-    momentum: Fraction = spec.Optimizer.momentum
-    weight_decay: NonNegativeFloat = spec.Optimizer.weight_decay
-    rho: Fraction = spec.Optimizer.rho
-    eps: PositiveFloat = spec.Optimizer.eps
+def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Values by dotted key, as a tree."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        *parents, leaf = key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = value
+    return tree
 
 
-class ModelConfig(Section):
-    name: str
-    factory: ImportPath | dict[str, ImportPath] | None = None
-    kwargs: dict[str, Any] = Field(default_factory=dict)
-    input_shape: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
-    num_classes: PositiveInt | None = None
-    task: spec.Task = spec.Model.task
-    loss: Literal["cross_entropy", "mse", "mae"] | ImportPath = "cross_entropy"
-    optimizer: OptimizerConfig = OptimizerConfig()
-    l1: NonNegativeFloat = 0.0
-    l2: NonNegativeFloat = 0.0
-    cudnn: bool = True
-    batch_size: PositiveInt = 32
-    cpu_batch_size: PositiveInt | None = None
+def _default(declared: Setting) -> Any:
+    """As a config file would spell it."""
+    return list(declared.default) if isinstance(declared.default, tuple) else declared.default
 
 
-class StrategyConfig(Section):
-    name: str
-    ps_server: Literal["cpu", "gpu"]
-    variable_update: str
-    implementation: dict[str, ImportPath]
-    needs_gpus: bool = False
-    waits_on_host: bool = False
-    process_per_device: bool = False
-    environment: str | None = None
+def _model(name: str, tree: Mapping[str, Any]) -> type[Section]:
+    fields: dict[str, Any] = {}
+    for part, node in tree.items():
+        if isinstance(node, Setting):
+            fields[part] = (node.accepts, ... if node.is_required else _default(node))
+        else:
+            inner = _model(part, node)
+            is_required = any(field.is_required() for field in inner.model_fields.values())
+            fields[part] = (inner, ... if is_required else inner())
+    return pydantic.create_model(name, __base__=Section, **fields)
 
 
-class CommandConfig(Section):
-    argv: Annotated[list[str | int | float], Field(min_length=1)] | str | None = None
-    pattern: str | None = None
-    format: str | None = None
+_SCHEMA = _model("config", _nested(KEYS))
+_READ_ALL = operator.attrgetter(*KEYS)
 
 
-class FrameworkConfig(Section):
-    name: str
-    python: str | None = None
-    compile: spec.Compile | None = None  # None for a program with its own training loop
-    command: CommandConfig | None = None
-    process_per_device: bool = False
-    environment: str | None = None
-    gpu_environment: str | None = None
-    xla_environment: str | None = None
-    install: str = ""
-
-    @property
-    def runs_own_loop(self) -> bool:
-        return self.compile is None
-
-
-class HardwareConfig(Section):
-    name: Literal["auto", "cuda", "cpu"]
-    profile: dict[str, Any] = Field(default_factory=dict)
-
-
-class DataConfig(Section):
-    name: Literal["synthetic", "imagefolder"]
-    path: str | None = None
-    workers: PositiveInt | None = None
-
-
-class ClusterConfig(Section):
-    name: Literal["local", "ray", "none"]
-    address: str | None = None
-    wait_s: NonNegativeFloat = 0.0
-    min_gpus: PositiveInt | None = None
-    retries: NonNegativeInt = 2
-    include: list[str] = Field(default_factory=list)
-    interface: str | None = None
-
-
-class SweepConfig(Section):
-    """The keys that hold for a whole sweep."""
-
-    cluster: ClusterConfig
-    out: str | None
-    mirror: str | None
-    dry_run: bool
-    price: PositiveFloat | None
-    fail_fast: bool
-    explain: bool
-    profile: bool
-    preflight: bool
-    start_method: Literal["fork", "spawn"]
-    oversubscribe: bool
-    timeout_s: PositiveFloat
-    target_ci: Annotated[float, Field(gt=0, lt=1)]
-    max_samples: Annotated[int, Field(ge=2)]
-    max_batch_size: PositiveInt
-
-
-class Config(SweepConfig):
-    """One point of the grid."""
-
-    framework: FrameworkConfig
-    model: ModelConfig
-    strategy: StrategyConfig
-    hardware: HardwareConfig
-    data: DataConfig
-    command: CommandConfig
-    params: dict[str, Scalar]
-    gpus: Annotated[int, Field(gt=0, le=4096)]
-    batch_size: PositiveInt | Literal["max"] | None
-    global_batch_size: PositiveInt | None
-    precision: spec.Precision | None
-    compile: spec.Compile | None
-    steps_per_call: PositiveInt
-    layout: spec.Layout
-    bucket_mb: PositiveFloat
-    accumulate: PositiveInt
-    compression: spec.Compression
-    devices: Annotated[list[NonNegativeInt | str], Field(min_length=1)] | None
-    seed: Annotated[int, Field(ge=0, lt=2**31)]
-    samples: PositiveInt | Literal["auto"]
-    warmup_steps: NonNegativeInt
-    steps: PositiveInt | None
-    min_steps: PositiveInt
-    min_window_s: NonNegativeFloat
+def default_tree() -> dict[str, Any]:
+    """The config before any file or override, and so the schema that Hydra starts from."""
+    return _nested({key: _default(each) for key, each in KEYS.items() if not each.is_required})
 
 
 def validate(tree: Mapping[str, Any]) -> Config:
     try:
-        return Config.model_validate(tree)
+        checked = _SCHEMA.model_validate(tree)
     except pydantic.ValidationError as failure:
         raise UsageError(_explain(failure.errors())) from None
+    return Config(dict(zip(KEYS, _READ_ALL(checked), strict=True)))
 
 
 def check_key(key: str) -> None:
-    section: type[Section] | None = Config
+    section: type[Section] | None = _SCHEMA
     parts = key.split(".")
     for depth, part in enumerate(parts):
         if section is None:
@@ -170,32 +98,37 @@ def check_key(key: str) -> None:
 
 
 def _section(annotation: Any) -> type[Section] | None:
-    options = (annotation, *typing.get_args(annotation))
-    return next((o for o in options if isinstance(o, type) and issubclass(o, Section)), None)
+    is_section = isinstance(annotation, type) and issubclass(annotation, Section)
+    return typing.cast(type[Section], annotation) if is_section else None
 
 
 def _explain(errors: list[Any]) -> str:
     """Pydantic lists a failure for each arm of a union. Make one sentence of the first key's."""
-    key, annotation = _key(errors[0]["loc"])
-    value = errors[0]["input"]
-    if errors[0]["type"] == "extra_forbidden":
-        check_key(".".join(map(str, errors[0]["loc"])))
-    if errors[0]["type"] == "missing":
+    first = errors[0]
+    key, annotation = _key(first["loc"])
+    value = first["input"]
+    if first["type"] == "extra_forbidden":
+        check_key(".".join(map(str, first["loc"])))
+    if first["type"] == "missing":
         return f"{key} is missing from its config file."
-    if isinstance(value, str) and all(error["type"] == "literal_error" for error in errors[:1]):
-        return f"{key}={value} is not valid. {suggest(value, _literals(annotation))}"
+    if isinstance(value, str) and first["type"] == "literal_error":
+        return f"{key}={value} is not valid. {suggest(value, literals(annotation))}"
     wanted = dict.fromkeys(
-        "be module:function"
-        if error["type"] == "string_pattern_mismatch"
-        else error["msg"].partition(" should ")[2] or error["msg"]
+        _wanted(error)
         for error in errors
         if _key(error["loc"])[0] == key and error["type"] != "dict_type"
     )
     return f"{key}={value} is not valid: it should {', or '.join(wanted) or 'be a mapping'}."
 
 
+def _wanted(error: Any) -> str:
+    if error["type"] == "string_pattern_mismatch":
+        return "be module:function"
+    return str(error["msg"].partition(" should ")[2] or error["msg"])
+
+
 def _key(location: tuple[Any, ...]) -> tuple[str, Any]:
-    section: type[Section] | None = Config
+    section: type[Section] | None = _SCHEMA
     parts, annotation = [], None
     for part in location:
         if section is None or part not in section.model_fields:
@@ -206,7 +139,8 @@ def _key(location: tuple[Any, ...]) -> tuple[str, Any]:
     return ".".join(parts), annotation
 
 
-def _literals(annotation: Any) -> list[str]:
+def literals(annotation: Any) -> list[str]:
+    """The words that a type accepts."""
     if typing.get_origin(annotation) is Literal:
         return list(typing.get_args(annotation))
-    return [name for arm in typing.get_args(annotation) for name in _literals(arm)]
+    return [name for arm in typing.get_args(annotation) for name in literals(arm)]

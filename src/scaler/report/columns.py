@@ -5,8 +5,9 @@ import io
 import json
 from collections.abc import Sequence
 
+from scaler.results.columns import CLASSIC_DATA, COLUMNS, guard_formula
+from scaler.results.notes import joined
 from scaler.results.result import DEVICE, Observed, Result, Summary
-from scaler.results.vocabulary import CLASSIC_DATA, COLUMNS, guard_formula
 from scaler.serial import Scalar
 from scaler.stats.diagnosis import PARTS, Diagnosis
 from scaler.stats.inference import Interval
@@ -30,7 +31,7 @@ def record(row: Row) -> dict[str, Scalar]:
     cells.update(
         data_type=_data_type(result),
         status=result.status,
-        note="; ".join(row.notes) or None,
+        note=joined(row.notes) or None,
         verdict=row.verdict.word if row.verdict else None,
         recommended=bool(row.verdict and row.verdict.recommended),
         series=result.series,

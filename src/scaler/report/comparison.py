@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from scaler.report import markdown, sentences, terminal
 from scaler.report.sections import headline, machines, split_settings
 from scaler.report.tables import Cell, Column, Table, setting_columns, text_column, throughput_cell
-from scaler.report.wording import counted, devices, listed, printable, spelled, variant
+from scaler.report.wording import devices, listed, printable, spelled, variant
 from scaler.results.result import Result
 from scaler.stats.comparison import Change, Comparison, Outcome
+from scaler.units import counted
 
 _MEANINGS: dict[Outcome, str] = {
     "slower": "significant, and by at least {threshold:g}%",
@@ -130,7 +131,8 @@ def _lists(comparison: Comparison) -> dict[str, list[str]]:
     return {
         "What differs": differences,
         "Stopped working": [
-            printable(f"{_named(r, keys)}: {': '.join((r.status, *r.notes))}") for r in broken
+            printable(f"{_named(r, keys)}: {': '.join((r.status, *map(str, r.notes)))}")
+            for r in broken
         ],
         "Only in OLD": _all_named(comparison.only_old, keys),
         "Only in NEW": _all_named(comparison.only_new, keys),

@@ -6,7 +6,7 @@ from scaler.report.columns import to_delimited
 from scaler.report.html import to_html
 from scaler.report.markdown import to_markdown
 from scaler.report.sections import build
-from scaler.results.sources import read_record
+from scaler.results.pooling import read_record
 from scaler.stats.rows import Options
 
 

@@ -12,6 +12,7 @@ from scaler.report import sentences, tables
 from scaler.report.plots import charts
 from scaler.report.sections import Report, Section
 from scaler.report.wording import devices, spelled
+from scaler.results.notes import joined
 from scaler.results.result import ENVIRONMENT
 
 # Each takes about a tenth of a second, and every sweep ends by writing this page.
@@ -46,7 +47,7 @@ def to_html(report: Report, nodes: Mapping[str, Any]) -> str:
 
 def _view(section: Section) -> dict[str, Any]:
     failures = [
-        (row.result, f"{devices(row.result)} {section.label(row)}", "; ".join(row.notes))
+        (row.result, f"{devices(row.result)} {section.label(row)}", joined(row.notes))
         for row in section.rows
         if row.result.status not in ("ok", "skipped")
     ]

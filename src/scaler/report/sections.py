@@ -1,29 +1,21 @@
 """Rows arranged for reading: one section for each model on each machine of each series."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from scaler.report.wording import counted, printable, spelled, variant
+from scaler.declaring import Tag
+from scaler.report.wording import device_noun, printable, spelled, variant
 from scaler.results.result import DEVICE, ENVIRONMENT, Result
 from scaler.serial import Scalar
+from scaler.settings import is_unremarkable, tagged
 from scaler.stats.rows import Options, Row, analyse
 from scaler.stats.scaling import curve_of
+from scaler.units import counted
 
-_STRATEGY_ORDER = ("ps_cpu", "ps_gpu", "replicated_cpu", "replicated_gpu", "allreduce", "nccl")
-_LEADING = ("framework", "model", "hardware", "batch_size", "global_batch_size", "precision")
-# These follow from the model, the framework or the data, and get a column only where they do not.
-_IMPLIED = (*ENVIRONMENT, "model.factory", "model.source", "command.source", "framework.", "data.")
-# Values that say "nothing special", which a heading can leave to the summary.
-_NEUTRAL: Mapping[str, Scalar] = {
-    "steps_per_call": 1,
-    "accumulate": 1,
-    "bucket_mb": 25,
-    "compression": "none",
-    "min_window_s": 0,
-    "seed": 0,
-    "model.cudnn": True,
-}
+_LEADING = tagged(Tag.LEADING)
+_IMPLIED = (*ENVIRONMENT, *tagged(Tag.IMPLIED))
 
 
 @dataclass(frozen=True)
@@ -59,7 +51,7 @@ class Section:
     @cached_property
     def noun(self) -> str:
         kinds = {row.result.on_cpu for row in self.rows}
-        return "device" if len(kinds) > 1 else "CPU device" if True in kinds else "GPU"
+        return "device" if len(kinds) > 1 else device_noun(self.rows[0].result)
 
     @property
     def hardware(self) -> str:
@@ -84,8 +76,11 @@ class Report:
 
 def build(results: Sequence[Result], options: Options) -> Report:
     # Ranking by model or by hardware needs those side by side.
-    apart = ["mode", *(["model"] * ("model" not in options.by))]
-    apart += ["hardware", DEVICE] * {"hardware", DEVICE}.isdisjoint(options.by)
+    apart = ["mode"]
+    if "model" not in options.by:
+        apart.append("model")
+    if "hardware" not in options.by and DEVICE not in options.by:
+        apart += ["hardware", DEVICE]
     series = {name: at for at, name in enumerate(dict.fromkeys(r.series for r in results))}
     groups: dict[Hashable, list[Row]] = {}
     for row in analyse(results, options):
@@ -114,20 +109,15 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
 
 def headline(results: Sequence[Result], shared: Mapping[str, Scalar]) -> dict[str, Scalar]:
     """The shared settings that a reader needs, without the model's whole definition."""
-    custom = shared.get("model") == "custom"
-    named = all("strategy" in result.settings for result in results)
+    hidden = {"model", "hardware", "gpus", *tagged(Tag.DEFINITION)}
+    if shared.get("model") == "custom":  # that name says nothing about it
+        hidden -= {"model.factory", "model.input_shape"}
+    if all("strategy" in result.settings for result in results):
+        hidden |= set(tagged(Tag.STRATEGY)) - {"strategy"}
     return {
         key: value
         for key, value in shared.items()
-        if key not in ("model", "hardware", "gpus", "command.source")
-        and not key.startswith(ENVIRONMENT)
-        and (key not in ("ps_server", "variable_update") or not named)
-        and (key not in _NEUTRAL or _NEUTRAL[key] != value)
-        and (
-            not key.startswith("model.")
-            or key.startswith(("model.kwargs.", "model.cudnn"))
-            or (custom and key in ("model.factory", "model.input_shape"))
-        )
+        if key not in hidden and not key.startswith(ENVIRONMENT) and not is_unremarkable(key, value)
     }
 
 
@@ -144,7 +134,7 @@ def split_settings(results: Sequence[Result]) -> tuple[dict[str, Scalar], tuple[
             shared[key] = values.pop()
         elif len(values) == 2 and None in values and _is_implied(key, results):
             continue  # only some frameworks have it, as when H2O stands beside PyTorch
-        elif key not in ("gpus", "strategy", "ps_server", "variable_update"):
+        elif key != "gpus" and key not in tagged(Tag.STRATEGY):
             varying.append(key)
     varying = [k for k in varying if not (k.startswith(_IMPLIED) and _is_implied(k, results))]
     if "model" in varying:
@@ -161,7 +151,7 @@ def _is_implied(key: str, results: Sequence[Result]) -> bool:
         if value is None and result.status == "skipped":
             continue
         causes = map(result.settings.get, ("framework", "model", "data", "hardware"))
-        if seen.setdefault((result.strategy == "horovod", *causes), value) != value:
+        if seen.setdefault((result.traits.environment, *causes), value) != value:
             return False
     return True
 
@@ -172,10 +162,10 @@ def _key_order(key: str) -> tuple[int, bool, str]:
 
 def _position(result: Result, outer: Sequence[str], varying: Sequence[str]) -> tuple[object, ...]:
     name = result.strategy or ""
-    rank = _STRATEGY_ORDER.index(name) if name in _STRATEGY_ORDER else len(_STRATEGY_ORDER)
+    position = result.traits.position or math.inf
     return (
         [_sortable(result.settings.get(key)) for key in outer],
-        (result.gpus, result.observed.nodes or 1, result.is_control, rank, name),
+        (result.gpus, result.observed.nodes or 1, result.is_control, position, name),
         [_sortable(result.settings.get(key)) for key in varying],
     )
 

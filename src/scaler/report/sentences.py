@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from scaler.report.sections import Section
-from scaler.report.tables import FLAGS, flags_of
+from scaler.report.tables import flags_of
 from scaler.report.wording import (
-    counted,
     decimals,
     devices,
     lead,
@@ -14,8 +13,10 @@ from scaler.report.wording import (
     printable,
     variant,
 )
+from scaler.results.notes import Flag, joined
 from scaler.stats.advice import advise
 from scaler.stats.rows import Row
+from scaler.units import counted
 
 EMPTY = "No samples yet."
 SPLIT_CAPTION = "Where a step's time goes, in ms, with 95% margins"
@@ -73,7 +74,7 @@ def _recommendation(section: Section, rows: Sequence[Row]) -> str:
 
 
 def _verb(subjects: Sequence[str], verb: str) -> str:
-    return verb + "s" * (len(subjects) == 1)
+    return f"{verb}s" if len(subjects) == 1 else verb
 
 
 def _efficient_counts(section: Section) -> Iterator[str]:
@@ -113,11 +114,11 @@ def legend(section: Section) -> list[str]:
 def flag_legend(section: Section) -> list[str]:
     """For the formats that show flags in place of notes."""
     used = {flag for row in section.measured for flag in flags_of(row)}
-    lines = [f"{flag}: {meaning}." for flag, meaning in FLAGS.items() if flag in used]
+    lines = [f"{flag.label}: {flag.meaning}." for flag in Flag if flag in used]
     if any(row.more_samples for row in section.measured):
         lines.append("+N: about N more samples would settle it; raise samples= with the same out=.")
-    slow = (note for row in section.measured for note in row.notes if note.startswith("slow node"))
-    return lines + [f"{printable(note)}." for note in dict.fromkeys(slow)]
+    slow = (note for row in section.measured for note in row.notes if note.flag is Flag.SLOW_NODE)
+    return lines + [f"{printable(str(note))}." for note in dict.fromkeys(slow)]
 
 
 def _baselines(section: Section) -> list[str]:
@@ -145,7 +146,7 @@ def unmeasured(section: Section) -> list[str]:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in section.rows:
         if row.result.summary is None:
-            groups.setdefault((row.result.status, "; ".join(row.notes)), []).append(row)
+            groups.setdefault((row.result.status, joined(row.notes)), []).append(row)
     lines = []
     for (status, reason), rows in groups.items():
         counts: dict[str, list[str]] = {}
@@ -153,11 +154,11 @@ def unmeasured(section: Section) -> list[str]:
             counts.setdefault(section.label(row), []).append(str(row.result.gpus))
         labels: dict[str, list[str]] = {}
         for label, gpus in counts.items():
-            noun = section.noun + "s" * (gpus != ["1"])
+            noun = section.noun if gpus == ["1"] else f"{section.noun}s"
             labels.setdefault(f"on {listed(gpus)} {noun}", []).append(label)
         which = "; ".join(f"{listed(names)} {where}".strip() for where, names in labels.items())
         log = f" (log: {rows[-1].result.log})" if rows[-1].result.log else ""
-        lines.append(printable(f"{status}: {which}{': ' * bool(reason)}{reason}{log}"))
+        lines.append(printable(": ".join(filter(None, [status, which, reason])) + log))
     return lines
 
 

@@ -6,28 +6,12 @@ from typing import Literal, NamedTuple
 
 from scaler.report import wording
 from scaler.report.sections import Section
+from scaler.results.notes import Flag, joined
 from scaler.results.result import Result
 from scaler.stats.diagnosis import PARTS
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
 from scaler.stats.scaling import flops_per_device
-
-# A note that starts with one of these, and a colon, is a flag on a measured row.
-FLAGS = {
-    "noisy": "the 95% interval is wider than ±5%",
-    "unsettled": "behind the best by enough to matter, but within the noise",
-    "outlier": "one sample is far from the rest, and still counted",
-    "drifting": "the speed changed steadily; try more warmup_steps, or check for heat",
-    "throttled": "heat or a power limit lowered a GPU's clock",
-    "shared": "another process used a GPU",
-    "lost GPU": "a GPU stopped answering NVML",
-    "slow node": "a sample ran on a node that is consistently slower than the others",
-    "skipped updates": "fp16 overflowed, so some steps did not update the weights",
-    "self-reported": "the program timed itself, so scaler's checks did not apply",
-    "failed samples": "some samples failed, and are not counted",
-    "batch not limited by memory": "an error or max_batch_size ended the search for batch_size=max",
-    "oversubscribed": "several devices shared one core",
-}
 
 
 class Cell(NamedTuple):
@@ -54,8 +38,8 @@ class Table:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
 
-def flags_of(row: Row) -> list[str]:
-    return [flag for note in row.notes if (flag := note.partition(":")[0]) in FLAGS]
+def flags_of(row: Row) -> list[Flag]:
+    return [note.flag for note in row.notes if note.flag]
 
 
 def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> Table:
@@ -90,7 +74,7 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         extras += [
             text_column("transport", [each.transport for each in seen]),
             figures("GFLOP/s per device", lambda row: _number(flops_per_device(row.result), 1e-9)),
-            text_column("note", ["; ".join(row.notes) for row in rows]),
+            text_column("note", [joined(row.notes) for row in rows]),
         ]
     columns += [replace(column, role="extra") for column in extras]
     return _table(section, rows, columns, [bool(r.verdict and r.verdict.recommended) for r in rows])
@@ -135,7 +119,7 @@ def _table(
 ) -> Table:
     spans = any((row.result.observed.nodes or 1) > 1 for row in rows)
     counts = [Cell(_count(row, spans), row.result.gpus) for row in rows]
-    labels = [Column(f"{'nodes × ' * spans}{section.noun}s", counts)]
+    labels = [Column(f"nodes × {section.noun}s" if spans else f"{section.noun}s", counts)]
     labels += setting_columns([row.result for row in rows], section.varying)
     filled = [column for column in columns if any(cell.text for cell in column.cells)]
     return Table([*labels, *filled], highlighted)
@@ -198,9 +182,10 @@ def _margin(part: Interval, places: int) -> Cell:
 
 def _verdict(row: Row) -> str | None:
     if row.verdict:
-        return row.verdict.word + " *" * row.verdict.recommended
+        return f"{row.verdict.word} *" if row.verdict.recommended else row.verdict.word
     return "control" if row.result.is_control and row.result.summary else None
 
 
 def _flags(row: Row) -> str:
-    return ", ".join(flags_of(row)) + (f" +{row.more_samples}" if row.more_samples else "")
+    labels = ", ".join(flag.label for flag in flags_of(row))
+    return f"{labels} +{row.more_samples}" if row.more_samples else labels

@@ -14,7 +14,7 @@ from scaler.report import sentences
 from scaler.report.sections import Report, Section, build
 from scaler.report.tables import Column, Table, split_table, throughput_table
 from scaler.report.wording import listed, spelled
-from scaler.results.sources import read_record
+from scaler.results.pooling import read_record
 from scaler.stats.rows import Options
 
 WIDTH = 100
@@ -29,11 +29,7 @@ def show(folder: Path) -> None:
 
 
 def emit(styled: Iterable[Line]) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    segments = [
-        Segment(text.encode(encoding, "replace").decode(encoding) + "\n", Style.parse(style))
-        for text, style in styled
-    ]
+    segments = [Segment(f"{text}\n", Style.parse(style)) for text, style in styled]
     console = Console()
     with console.capture() as captured:  # Rich would exit with status 1 on a closed pipe
         console.print(Segments(segments), crop=False)
@@ -114,11 +110,12 @@ def laid_out(table: Table, highlight: str = "green") -> Iterator[Line]:
     for index, highlighted in enumerate(table.highlighted):
         label = " ".join(f"{c.heading}={text}" for c in above if (text := c.cells[index].text))
         if label != previous:
-            yield from wrapped([(previous := label) or "the rest"], "cyan")
+            previous = label
+            yield from wrapped([label or "the rest"], "cyan")
         texts, rest = [column.cells[index].text for column in columns], below
         if cell_len(line := aligned(texts)) > WIDTH:
             line, rest = aligned(texts[:-1]), [columns[-1], *below]
-        yield line, highlight * highlighted
+        yield line, highlight if highlighted else ""
         remarks = (f"{c.heading}: {text}" for c in rest if (text := c.cells[index].text))
         yield from wrapped(["; ".join(remarks)], "dim", indent=GAP * 3)
     yield rule

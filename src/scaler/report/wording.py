@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from scaler.results.result import Result, Summary
 from scaler.serial import Scalar
 from scaler.stats.inference import Interval
+from scaler.units import counted
 
 
 def printable(text: str) -> str:
@@ -44,10 +45,6 @@ def percent(fraction: float) -> str:
 
 def lead(gap: float) -> str:
     return f"{percent(gap)} faster than" if gap < 1 else f"{1 + gap:.1f} times as fast as"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def device_noun(result: Result) -> str:

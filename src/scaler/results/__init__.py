@@ -1,1 +1,1 @@
-"""The record of a sweep, and other tools' files read into the same rows."""
+"""The record of a sweep, and its samples pooled into one result for each trial."""

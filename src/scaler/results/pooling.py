@@ -3,14 +3,19 @@
 import sys
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+from scaler.facts import Facts, only_facts, over_samples
+from scaler.results.notes import Flag, Note, joined
+from scaler.results.record import RECORD, read_samples
 from scaler.results.result import DEVICE, ENVIRONMENT, Observed, Reading, Result, Summary, known
 from scaler.results.sample import Measurement, Sample, Status
 from scaler.serial import Scalar
+from scaler.settings import IN_TRIAL
 
 # Healthy ranks differ by a few percent; cards of one type by up to about 10%.
 SLOW_RANK_FACTOR = 1.2
@@ -18,22 +23,41 @@ SLOW_RANK_SHARE = 0.75  # of the samples
 
 # nvidia-smi's names, worst first. Any NVLink is better than all of them.
 _LINKS = ("NET", "SYS", "NODE", "PHB", "PXB", "PIX")
-_CONSTANTS = (
-    "transport",
-    "clock",
-    "lstm_kernel",
-    "parameters",
-    "gradient_bytes",
-    "largest_tensor_bytes",
-    "forward_flops",
-)
-_WARNINGS = {
-    "throttled": "throttled: {count} of {total} samples ({detail})",
-    "shared": "shared: other processes used the GPUs in {count} of {total} samples",
-    "lost": "lost GPU: one stopped answering in {count} of {total} samples",
-    "skipped": "skipped updates: fp16 overflowed in {count} of {total} samples",
-    "self": "self-reported: the program timed itself",
+# How a flag that some of a trial's samples raise is worded.
+_RAISED_IN = {
+    Flag.THROTTLED: "{count} of {total} samples ({reasons})",
+    Flag.SHARED: "other processes used the GPUs in {count} of {total} samples",
+    Flag.LOST_GPU: "one stopped answering in {count} of {total} samples",
+    Flag.SKIPPED_UPDATES: "fp16 overflowed in {count} of {total} samples",
+    Flag.SELF_REPORTED: "the program timed itself",
 }
+# A record that is older than a setting ran with what is now its default.
+_DEFAULTS = {
+    name: each.default
+    for name, each in IN_TRIAL.items()
+    if each.is_recorded and isinstance(each.default, str | int | float)
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    results: list[Result]
+    nodes: dict[str, Any] = field(default_factory=dict)  # each node's inventory, by name
+
+
+def read_record(path: Path) -> Loaded:
+    """One results folder, or its `samples.jsonl`."""
+    nodes: dict[str, Any] = {}
+
+    def samples() -> Iterator[Sample]:
+        for sample in read_samples(path):
+            nodes.update(sample.details)
+            yield sample
+
+    if path.is_dir() and not (path / RECORD).exists():
+        return Loaded([])
+    named = path.parent if path.name == RECORD else path
+    return Loaded(pool(samples(), named.resolve().name), nodes)
 
 
 def pool(samples: Iterable[Sample], series: str) -> list[Result]:
@@ -57,7 +81,7 @@ def merge_runs(runs: Iterable[Result]) -> list[Result]:
     for trial in trials.values():
         values = [run.summary.mean for run in trial if run.summary]
         failed = [run for run in trial if run.summary is None]
-        status, notes = _outcome(len(values), [(r.status, "; ".join(r.notes)) for r in failed])
+        status, notes = _outcome(len(values), [(r.status, joined(r.notes)) for r in failed])
         merged.append(
             replace(
                 trial[-1],
@@ -71,35 +95,37 @@ def merge_runs(runs: Iterable[Result]) -> list[Result]:
     return merged
 
 
-def _outcome(measured: int, failures: Sequence[tuple[Status, str]]) -> tuple[Status, list[str]]:
+def _outcome(measured: int, failures: Sequence[tuple[Status, str]]) -> tuple[Status, list[Note]]:
     """A trial's status and notes, given the status and reason of each sample that is not `ok`."""
     if not measured:
         status, reason = failures[-1]
-        return status, [reason] if reason else []
+        return status, [Note(reason)] if reason else []
     attempts = [failure for failure in failures if failure[0] != "skipped"]
     if not attempts:
         return "ok", []
     status, reason = attempts[-1]
     counts = f"{len(attempts)} of {len(attempts) + measured}"
-    return "ok", [f"failed samples: {counts} are not counted ({status}: {reason})"]
+    return "ok", [Note(f"{counts} are not counted ({status}: {reason})", Flag.FAILED_SAMPLES)]
 
 
 class _Trial:
     def __init__(self, first: Sample) -> None:
-        settings = dict(first.settings)
+        is_script = "command.argv" in first.settings  # what it was not told of is unknown
+        settings = dict(first.settings) if is_script else {**_DEFAULTS, **first.settings}
         settings.update((f"hardware.{key}", value) for key, value in first.hardware.items())
         settings.update((f"software.{key}", value) for key, value in first.software.items())
         # Large records repeat the same few strings in every trial.
         self.settings = {sys.intern(k): _interned(v) for k, v in known(settings).items()}
-        self.unit = first.unit
+        self.unit, self.traits = first.unit, first.traits
         self.readings: list[Reading] = []
         self.failures: list[tuple[Status, str]] = []
         self.log: str | None = None
         self.commands: dict[str, None] = {}
-        self.remarks: dict[str, None] = {}  # the notes of samples that were measured
-        self.facts: dict[str, Any] = {}
+        self.remarks: dict[Note, None] = {}  # the notes of samples that were measured
+        self.facts: list[Facts] = []
+        self.nodes: int | None = None
         self.values: defaultdict[str, list[Any]] = defaultdict(list)
-        self.warnings: Counter[str] = Counter()
+        self.raised: Counter[Flag] = Counter()  # in how many samples
 
     def add(self, sample: Sample) -> None:
         if sample.command:
@@ -108,11 +134,10 @@ class _Trial:
             self.failures.append((sample.status, " ".join(sample.note.split())))
             self.log = sample.log or self.log
             return
-        if sample.note:
-            self.remarks[" ".join(sample.note.split())] = None
+        self.remarks.update(dict.fromkeys(Note.all_in(" ".join(sample.note.split()))))
         node = None
         if placement := sample.placement:
-            self.facts["nodes"] = len(placement.nodes)
+            self.nodes = len(placement.nodes)
             self._collect(worst_link=placement.worst_link)
             node = sys.intern(placement.nodes[0]) if len(placement.nodes) == 1 else None
         measured = sample.measurement
@@ -122,31 +147,24 @@ class _Trial:
             self._add_telemetry(sample, measured.throughput)
 
     def _add_measurement(self, measured: Measurement) -> None:
-        for name in _CONSTANTS:
-            if (value := getattr(measured, name)) is not None:
-                self.facts[name] = value
-        self._collect(
-            compile_s=measured.compile_s,
-            warmup_s=measured.warmup_s,
-            allreduce_ms=measured.allreduce_ms,
-            peak_memory_bytes=measured.peak_memory_bytes,
-            rank_ms=measured.rank_ms or None,
-        )
-        self.warnings["skipped"] += measured.skipped_updates > 0
-        self.warnings["self"] += measured.self_reported
+        self.facts.append(only_facts(measured))
+        self._collect(rank_ms=measured.rank_ms or None)
+        self.raised[Flag.SKIPPED_UPDATES] += measured.skipped_updates > 0
+        self.raised[Flag.SELF_REPORTED] += measured.self_reported
 
     def _add_telemetry(self, sample: Sample, throughput: float) -> None:
         gpus = sample.telemetry
         reasons = [reason for gpu in gpus for reason in gpu.throttled or ()]
         self.values["throttle_reasons"] += reasons
-        self.warnings["throttled"] += bool(reasons)
-        self.warnings["shared"] += any(gpu.other_processes for gpu in gpus)
-        self.warnings["lost"] += any(gpu.lost for gpu in gpus)
+        self.raised[Flag.THROTTLED] += bool(reasons)
+        self.raised[Flag.SHARED] += any(gpu.other_processes for gpu in gpus)
+        self.raised[Flag.LOST_GPU] += any(gpu.lost for gpu in gpus)
         if sample.measurement and sample.measurement.self_reported:
             return  # it was watched through its start-up too, which would dilute the averages
         if busy := [gpu.utilisation for gpu in gpus if gpu.utilisation is not None]:
             self._collect(utilisation=fmean(busy))
-        # Through power, as a GPU may be watched for less than the window. All GPUs, or nothing.
+        # A GPU may be watched for less than the window, so this goes by its power. A figure that
+        # left out one of the GPUs would flatter the trial, so there is none unless all have one.
         watts = [gpu.energy_j / gpu.seconds for gpu in gpus if gpu.energy_j and gpu.seconds]
         if len(watts) == self.settings["gpus"]:
             self._collect(images_per_joule=throughput / sum(watts))
@@ -159,11 +177,11 @@ class _Trial:
     def result(self, series: str) -> Result:
         throughputs = [reading.throughput for reading in self.readings]
         status, notes = _outcome(len(throughputs), self.failures)
-        detail = ", ".join(sorted(set(self.values["throttle_reasons"])))
+        reasons = ", ".join(sorted(set(self.values["throttle_reasons"])))
         notes += [
-            text.format(count=count, total=len(throughputs), detail=detail)
-            for kind, text in _WARNINGS.items()
-            if (count := self.warnings.get(kind))
+            Note(text.format(count=count, total=len(throughputs), reasons=reasons), flag)
+            for flag, text in _RAISED_IN.items()
+            if (count := self.raised[flag])
         ]
         notes += self.remarks
         return Result(
@@ -177,17 +195,17 @@ class _Trial:
             readings=tuple(self.readings),
             log=self.log,
             commands=tuple(self.commands),
+            stated_traits=self.traits,
         )
 
     def _observed(self) -> Observed:
-        values, facts = self.values, self.facts
-        for name in ("images_per_joule", "utilisation", "warmup_s", "allreduce_ms"):
-            if values[name]:
-                facts[name] = median(values[name])
+        values = self.values
+        per_joule, busy = values["images_per_joule"], values["utilisation"]
         return Observed(
-            **facts,
-            compile_s=max(values["compile_s"], default=None),  # later samples hit the cache
-            peak_memory_bytes=max(values["peak_memory_bytes"], default=None),
+            **over_samples(self.facts),
+            nodes=self.nodes,
+            images_per_joule=median(per_joule) if per_joule else None,
+            utilisation=median(busy) if busy else None,
             worst_link=min(values["worst_link"], key=_link_order, default=None),
             rank_ms=tuple(map(fmean, zip(*values["rank_ms"], strict=False))),
             slow_rank=_slow_rank(values["rank_ms"]),

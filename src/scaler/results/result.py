@@ -5,11 +5,13 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from scaler import shipped
+from scaler.facts import Facts
+from scaler.results.notes import Note
 from scaler.results.sample import Status
 from scaler.serial import Scalar
+from scaler.settings import Traits
 
-STRATEGY_KEYS = ("strategy", "ps_server", "variable_update")
-DURATION_KEYS = ("steps", "min_steps", "warmup_steps", "min_window_s")
 DEVICE = "hardware.device"
 ENVIRONMENT = ("hardware.", "software.")
 
@@ -33,24 +35,13 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Observed:
+class Observed(Facts):
     """What the samples showed besides throughput. Each field is a column of the summary."""
 
-    transport: str | None = None
     nodes: int | None = None
     worst_link: str | None = None
     images_per_joule: float | None = None
     utilisation: float | None = None
-    peak_memory_bytes: int | None = None
-    compile_s: float | None = None
-    warmup_s: float | None = None
-    clock: str | None = None
-    lstm_kernel: str | None = None
-    parameters: int | None = None
-    gradient_bytes: int | None = None
-    largest_tensor_bytes: int | None = None
-    forward_flops: float | None = None
-    allreduce_ms: float | None = None
     rank_ms: tuple[float, ...] = ()
     slow_rank: int | None = None  # far behind every other rank, sample after sample
 
@@ -77,11 +68,12 @@ class Result:
     status: Status
     summary: Summary | None = None  # present if, and only if, the status is `ok`
     unit: str = "images"
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     observed: Observed = Observed()
     readings: tuple[Reading, ...] = ()  # oldest first; a table has none
     log: str | None = None  # of the latest sample that failed
     commands: tuple[str, ...] = ()
+    stated_traits: Traits | None = None  # only a record states them
 
     @property
     def gpus(self) -> int:
@@ -94,8 +86,14 @@ class Result:
         return None if name is None else str(name)
 
     @property
+    def traits(self) -> Traits:
+        if self.stated_traits:
+            return self.stated_traits
+        return shipped.traits_of(self.strategy, self.settings.get("variable_update"))
+
+    @property
     def is_control(self) -> bool:
-        return self.strategy == "independent"
+        return self.traits.control
 
     @property
     def on_cpu(self) -> bool:

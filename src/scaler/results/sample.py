@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from scaler.facts import Facts
 from scaler.serial import Scalar
+from scaler.settings import Traits
 
 Status = Literal["ok", "skipped", "oom", "diverged", "timeout", "failed"]
 # Only `measure` counts in tables. `search` is an attempt of `batch_size=max`.
@@ -12,27 +14,16 @@ Purpose = Literal["measure", "profile", "search"]
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(Facts):
     throughput: float  # the whole job's examples per second
     self_reported: bool = False  # printed by a program with its own loop; the rest is then unknown
     steps: int | None = None
     wall_s: float | None = None  # the slowest rank's
     step_ms: tuple[float, ...] = ()  # the slowest rank's
-    clock: str | None = None  # of `step_ms`: device or host
     rank_ms: tuple[float, ...] = ()  # each rank's mean step, before it waits at the last barrier
-    compile_s: float | None = None
-    warmup_s: float | None = None
     warmup_steps: int | None = None
     loss: float | None = None
-    transport: str | None = None
     skipped_updates: int = 0
-    lstm_kernel: str | None = None
-    parameters: int | None = None
-    gradient_bytes: int | None = None
-    largest_tensor_bytes: int | None = None
-    peak_memory_bytes: int | None = None
-    forward_flops: float | None = None  # per example; counted in one sample of a trial
-    allreduce_ms: float | None = None  # of `gradient_bytes`; in `independent` under explain=true
 
 
 @dataclass(frozen=True)
@@ -73,7 +64,7 @@ class Sample:
     unit: str = "images"  # or "examples"
     purpose: Purpose = "measure"
     round: int = 0
-    note: str = ""  # the reason for any status but `ok`
+    note: str = ""  # the reason for any status but `ok`, or remarks on a measurement
     started: str = ""  # ISO 8601, UTC
     duration_s: float = 0.0  # start-up and warm-up included
     command: str = ""  # the shell command of the sweep that took it
@@ -82,3 +73,4 @@ class Sample:
     measurement: Measurement | None = None  # present if, and only if, the status is `ok`
     telemetry: tuple[GpuTelemetry, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)  # by node: its whole inventory
+    traits: Traits | None = None  # of its strategy; None for a script, and before version 0.2.0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from scaler.results.notes import Flag
 from scaler.results.result import Result
 from scaler.stats.diagnosis import MIN_SHARE, PARTS
 from scaler.stats.rows import Row
@@ -56,7 +57,7 @@ def _communication(row: Row) -> _Finding:
         )
         if found.parts["communication"].value > 1.5 * found.allreduce_ms:
             evidence += ", so the link alone does not explain it"
-            is_allreduce = settings.get("variable_update") == "allreduce"
+            is_allreduce = row.result.traits.all_reduces
             overrides.append("bucket_mb=5,25,100" if is_allreduce else _rival(row.result))
     if settings.get("compression", "none") == "none" and not row.result.on_cpu:
         overrides.append("compression=none,fp16")
@@ -111,7 +112,7 @@ def _unexplained(row: Row) -> _Finding:
 
 def _hot_spot(row: Row) -> _Finding:
     result, seen = row.result, row.result.observed
-    if result.strategy != "ps_gpu" or not seen.largest_tensor_bytes or not seen.gradient_bytes:
+    if not (result.traits.owns_whole_tensors and seen.largest_tensor_bytes and seen.gradient_bytes):
         return None
     share = seen.largest_tensor_bytes / seen.gradient_bytes
     if share * result.gpus < HOT_SPOT or not _exchange_hurts(row):
@@ -150,9 +151,10 @@ def _launch_bound(row: Row) -> _Finding:
     mode, overrides = settings.get("compile"), []
     if settings.get("framework") == "torch" and mode in ("eager", "graph"):
         faster = "graph" if result.on_cpu else "cuda_graph"
-        overrides += [f"compile={mode},{faster}"] * (mode != faster)
+        if mode != faster:
+            overrides.append(f"compile={mode},{faster}")
     else:
-        overrides += ["compile=eager,graph" if mode == "eager" else "steps_per_call=1,20"]
+        overrides.append("compile=eager,graph" if mode == "eager" else "steps_per_call=1,20")
     return f"{evidence}, so launch overhead counts", [*overrides, _larger_batch(result)]
 
 
@@ -168,7 +170,9 @@ def _lstm_off_cudnn(row: Row) -> _Finding:
     kernel, settings = row.result.observed.lstm_kernel, row.result.settings
     if row.result.on_cpu or kernel is None or kernel == "cudnn":
         return None
-    override = "model.cudnn=true" + " compile=graph" * (settings.get("compile") == "xla")
+    override = "model.cudnn=true"
+    if settings.get("compile") == "xla":
+        override += " compile=graph"
     return f"the LSTM ran on the {kernel} kernel, not on cuDNN's fused one", [override]
 
 
@@ -193,8 +197,8 @@ def _layout(row: Row) -> _Finding:
 
 def _throttling(row: Row) -> _Finding:
     for note in row.notes:
-        if note.startswith("throttled: "):
-            evidence = f"the GPUs were throttled in {note.removeprefix('throttled: ')}"
+        if note.flag is Flag.THROTTLED:
+            evidence = f"the GPUs were throttled in {note.text}"
             return f"{evidence}, so check cooling and power limits", _other_gpus(row.result)
     return None
 

@@ -4,8 +4,10 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scaler.results.result import DEVICE, DURATION_KEYS, ENVIRONMENT, STRATEGY_KEYS, Result
+from scaler.declaring import Tag
+from scaler.results.result import DEVICE, ENVIRONMENT, Result
 from scaler.serial import Scalar
+from scaler.settings import tagged
 from scaler.stats.flags import NOISY
 from scaler.stats.inference import Interval, holm, mean_of, ratio
 from scaler.stats.verdicts import axis_keys
@@ -13,13 +15,10 @@ from scaler.stats.verdicts import axis_keys
 Outcome = Literal["slower", "faster", "same", "unsettled", "unknown", "broken", "fixed", "not run"]
 
 # What a comparison is there to test, so a change in it never stops two trials from matching.
-_UNDER_TEST = ("software.", "model.source", "command.source")
+_UNDER_TEST = ("software.", *tagged(Tag.SOURCE))
 # What may be an axis of either side, but otherwise says where or for how long a trial ran.
-_CIRCUMSTANCES = (
-    *(DEVICE, "framework.python", "devices", "data.path", "seed"),
-    *DURATION_KEYS,
-)
-_ESSENTIAL = ("model", "gpus", "mode")
+_CIRCUMSTANCES = (DEVICE, *tagged(Tag.CIRCUMSTANCE, Tag.DURATION))
+_ESSENTIAL = (*tagged(Tag.ESSENTIAL), "mode")  # a log may be of inference, and not of training
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,9 @@ def changed_throughout(old: Sequence[Result], new: Sequence[Result]) -> list[str
         )
         if len(before) == len(after) == 1 and before != after:
             changed.append(key)
-    return [key for key in changed if "strategy" not in changed or key not in STRATEGY_KEYS[1:]]
+    if "strategy" in changed:  # its other names then go without saying
+        return [key for key in changed if key == "strategy" or key not in tagged(Tag.STRATEGY)]
+    return changed
 
 
 def _keys(results: Iterable[Result]) -> set[str]:
@@ -117,9 +118,9 @@ def _changes(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[C
 
 def _change(old: Result, new: Result, significant: bool | None, threshold: float) -> Change:
     if not (old.summary and new.summary):
-        return Change(
-            old, new, "broken" if old.summary else "fixed" if new.summary else "not run", None
-        )
+        if old.summary:
+            return Change(old, new, "broken", None)
+        return Change(old, new, "fixed" if new.summary else "not run", None)
     change = ratio(new.summary, old.summary)
     outcome: Outcome = "slower" if change.value < 1 else "faster"
     if significant is None:

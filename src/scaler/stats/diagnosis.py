@@ -10,9 +10,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scaler.results.result import STRATEGY_KEYS, Result
+from scaler import shipped
+from scaler.declaring import Tag
+from scaler.results.result import Result
+from scaler.settings import cuts_at_buckets, tagged
 from scaler.stats.inference import Estimate, Interval, mean_of
-from scaler.worker.spec import cuts_at_buckets
 
 Bottleneck = Literal["none", "communication", "contention", "input", "straggler"]
 PARTS = ("compute", "contention", "communication", "input")
@@ -20,8 +22,8 @@ PARTS = ("compute", "contention", "communication", "input")
 # A smaller share of the step is not worth chasing, and drift between samples can fake it.
 MIN_SHARE = 0.10
 
-_DATA = frozenset(("data", "data.path", "data.workers"))
-_EXCHANGE = frozenset((*STRATEGY_KEYS, "bucket_mb", "compression", "software.horovod"))
+_DATA = frozenset(tagged(Tag.INPUT))
+_EXCHANGE = {*tagged(Tag.EXCHANGE), *(f"software.{package}" for package in shipped.packages())}
 _NOT_IN_CONTROLS = _DATA | _EXCHANGE | {"global_batch_size", "gpus"}
 
 

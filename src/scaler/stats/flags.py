@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, linear_regression, median
 
+from scaler.results.notes import Flag, Note
 from scaler.results.result import Result, Summary
 from scaler.stats.inference import ALPHA, deviation, mean_of, samples_needed, t_quantile
 
@@ -22,7 +23,7 @@ def samples_to_quieten(summary: Summary) -> int | None:
     return max(1, samples_needed(deviation(mean), NOISY * mean.value) - (summary.samples or 0))
 
 
-def outlier(summary: Summary) -> str | None:
+def outlier(summary: Summary) -> Note | None:
     """Grubbs's test, which needs only the summary and so serves published tables too."""
     count, spread = summary.samples or 0, deviation(mean_of(summary))
     if count < 4 or not spread or summary.max is None or summary.min is None:
@@ -34,14 +35,17 @@ def outlier(summary: Summary) -> str | None:
     if others <= 0 or abs(extreme - summary.mean) <= limit * spread:
         return None
     offset = extreme / others - 1
-    return f"outlier: one sample is {offset:+.1%} from the rest" if abs(offset) > MATERIAL else None
+    if abs(offset) <= MATERIAL:
+        return None
+    return Note(f"one sample is {offset:+.1%} from the rest", Flag.OUTLIER)
 
 
-def drift(result: Result) -> str | None:
+def drift(result: Result) -> Note | None:
     if change := _drift_within_samples(result):
-        return f"drifting: step time changes by {change:+.0%} within each sample"
+        return Note(f"step time changes by {change:+.0%} within each sample", Flag.DRIFTING)
     if change := _drift_across_samples([reading.throughput for reading in result.readings]):
-        return f"drifting: throughput changes by {change:+.0%} from the first sample to the last"
+        text = f"throughput changes by {change:+.0%} from the first sample to the last"
+        return Note(text, Flag.DRIFTING)
     return None
 
 

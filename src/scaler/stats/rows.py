@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scaler.errors import UsageError, suggest
+from scaler.results.notes import Flag, Note
 from scaler.results.result import Result
 from scaler.stats import flags
 from scaler.stats.diagnosis import Diagnosis, diagnose
@@ -40,7 +41,7 @@ class Options:
 @dataclass(frozen=True)
 class Row:
     result: Result
-    notes: tuple[str, ...]  # the result's own, then the flags
+    notes: tuple[Note, ...]  # the result's own, then the flags that statistics raise
     throughput: Interval | None = None
     scaling: Scaling | None = None
     verdict: Verdict | None = None
@@ -64,12 +65,16 @@ def analyse(results: Sequence[Result], options: Options) -> list[Row]:
         notes = [*result.notes, flags.drift(result)]
         for node in sorted({reading.node for reading in result.readings if reading.node}):
             if behind := slow_nodes.get((result.series, node)):
-                notes.append(f"slow node: {node} runs {behind:.0%} behind the others")
+                notes.append(Note(f"{node} runs {behind:.0%} behind the others", Flag.SLOW_NODE))
         notes.append(flags.outlier(result.summary))
         if more := flags.samples_to_quieten(result.summary):
-            notes.append(f"noisy: about {more} more samples would reach ±{flags.NOISY:.0%}")
+            notes.append(
+                Note(f"about {more} more samples would reach ±{flags.NOISY:.0%}", Flag.NOISY)
+            )
         if verdict and verdict.more_samples:
-            notes.append(f"unsettled: about {verdict.more_samples} more samples would tell")
+            notes.append(
+                Note(f"about {verdict.more_samples} more samples would tell", Flag.UNSETTLED)
+            )
             more = max(more or 0, verdict.more_samples)
         rows.append(
             Row(

@@ -5,25 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from scaler.results.result import DURATION_KEYS, STRATEGY_KEYS, Result
+from scaler import shipped
+from scaler.declaring import Tag
+from scaler.results.result import Result
+from scaler.settings import IN_TRIAL, tagged
 from scaler.stats.inference import ALPHA, Estimate, deviation, holm, mean_of, samples_needed
-
-SIMPLEST = ("ps_cpu", "allreduce", "nccl")
-
-# Keys, or prefixes, that change with an axis without anyone asking: a framework has its own
-# factory, versions and default for `compile`, and the CPU has its own profile.
-_FOLLOWERS = {
-    "strategy": ("software.horovod", "framework.python"),
-    "framework": ("framework.", "software.", "model.factory", "model.source", "compile"),
-    "framework.python": ("software.",),
-    "hardware": (
-        *("hardware.", "software.", "framework.python", "precision", "batch_size"),
-        *DURATION_KEYS,
-    ),
-    "data": ("data.",),
-    "model": ("model.", "batch_size"),
-    "global_batch_size": ("batch_size",),
-}
 
 
 @dataclass(frozen=True)
@@ -40,7 +26,9 @@ class Verdict:
 
 
 def axis_keys(axes: Sequence[str]) -> set[str]:
-    return {key for axis in axes for key in (STRATEGY_KEYS if axis == "strategy" else (axis,))}
+    return {
+        key for axis in axes for key in (tagged(Tag.STRATEGY) if axis == "strategy" else (axis,))
+    }
 
 
 def judge(results: Sequence[Result], axes: Sequence[str], threshold: float) -> dict[int, Verdict]:
@@ -56,7 +44,7 @@ def judge(results: Sequence[Result], axes: Sequence[str], threshold: float) -> d
 
 
 def _judge_group(
-    means: dict[int, Estimate], preference: dict[int, int], threshold: float
+    means: dict[int, Estimate], preference: dict[int, float], threshold: float
 ) -> dict[int, Verdict]:
     best, *rest = sorted(means, key=lambda i: (-means[i].value, preference[i]))
     gaps = {i: means[best].value / means[i].value - 1 for i in means}
@@ -83,16 +71,25 @@ def _more_samples(best: Estimate, other: Estimate, family: int) -> int:
     return max(1, needed - round(min(best.freedom, other.freedom) + 1))
 
 
-def _simplicity(result: Result) -> int:
-    return SIMPLEST.index(result.strategy) if result.strategy in SIMPLEST else len(SIMPLEST)
+def _simplicity(result: Result) -> float:
+    return result.traits.simplicity or math.inf
+
+
+def _follows(key: str, axis: str) -> bool:
+    """Whether `key` changes with `axis` though nobody asked.
+
+    A framework has its own factory, versions and default for `compile`, for example.
+    """
+    if key.startswith("software."):
+        is_of_a_strategy = key.removeprefix("software.") in shipped.packages()
+        return axis in tagged(Tag.PICKS_SOFTWARE) or (axis == "strategy" and is_of_a_strategy)
+    return key.startswith(f"{axis}.") or (key in IN_TRIAL and axis in IN_TRIAL[key].follows)
 
 
 def _rivals(results: Sequence[Result], axes: Sequence[str]) -> Iterator[list[int]]:
     own = axis_keys(axes)
-    names = [name for axis in axes for name in _FOLLOWERS.get(axis, ())]
-    prefixes = tuple(name for name in names if name.endswith("."))
     present = {key for result in results for key in result.settings}
-    followers = {key for key in present - own if key in names or key.startswith(prefixes)}
+    followers = {key for key in present - own if any(_follows(key, axis) for axis in axes)}
     ignored = own | followers
     buckets: dict[Hashable, list[int]] = {}
     for index, result in enumerate(results):

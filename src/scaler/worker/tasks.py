@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from scaler.serial import revive
+from scaler.settings import Hardware
 from scaler.worker.images import list_images
 from scaler.worker.rank import announce
-from scaler.worker.spec import Hardware, Job, locate
+from scaler.worker.spec import Job, locate
 from scaler.worker.timing import Warmup, Window, time_window, warm_up
-from scaler.worker.workload import Facts, Framework, Probe, Verification
+from scaler.worker.workload import Framework, Probe, RankFacts, Verification
 
 # A trace of a whole window would be gigabytes, and says no more than a few steps do.
 PROFILED_CALLS = 3
@@ -32,7 +33,7 @@ class Installation:
 class RankReport:
     warmup: Warmup
     window: Window
-    facts: Facts
+    facts: RankFacts
 
 
 def entry_module(framework: str) -> str:
@@ -69,7 +70,10 @@ def measure(data: Mapping[str, Any], traced: bool = False) -> RankReport:
     calls = min(warmup.calls, PROFILED_CALLS) if traced else warmup.calls
     with workload.tracing(Path(job.artifacts)) if traced else contextlib.nullcontext():
         window = time_window(workload, job.trial, calls, announce)
-    return RankReport(warmup, window, workload.facts())
+    facts = dataclasses.replace(
+        workload.facts(), compile_s=warmup.compile_s, warmup_s=warmup.warmup_s, clock=workload.clock
+    )
+    return RankReport(warmup, window, facts)
 
 
 def profile(data: Mapping[str, Any]) -> RankReport:

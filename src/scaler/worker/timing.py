@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
-from scaler.worker.spec import Trial
+from scaler.settings import Settings
 from scaler.worker.workload import Workload
 
 # A loss scale halves from 2**16 at most 16 times, and compilers give up long before this.
@@ -32,10 +32,9 @@ class Window:
     wall_s: float  # from barrier to barrier
     own_s: float  # until this process's devices were done
     step_ms: tuple[float, ...]
-    clock: str
 
 
-def warm_up(workload: Workload, trial: Trial) -> Warmup:
+def warm_up(workload: Workload, trial: Settings) -> Warmup:
     """Run until steps are steady, and agree on the length of the window."""
     done = 0
 
@@ -79,7 +78,7 @@ def warm_up(workload: Workload, trial: Trial) -> Warmup:
 
 
 def time_window(
-    workload: Workload, trial: Trial, calls: int, announce: Callable[[str], None]
+    workload: Workload, trial: Settings, calls: int, announce: Callable[[str], None]
 ) -> Window:
     """Time `calls` calls, with a synchronisation and a barrier at each end and none between."""
     stride = math.ceil(calls / MAX_MARKS)
@@ -106,4 +105,4 @@ def time_window(
         round(workload.elapsed_ms(*pair) / (group * trial.steps_in_call), 5)
         for pair, group in zip(itertools.pairwise(marks), groups, strict=True)
     )
-    return Window(calls * trial.steps_in_call, wall_s, own_s, step_ms, workload.clock)
+    return Window(calls * trial.steps_in_call, wall_s, own_s, step_ms)

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from scaler.worker.spec import Hardware, Job
+from scaler.facts import Facts
+from scaler.settings import Hardware
+from scaler.worker.spec import Job
 
 
 @dataclass(frozen=True)
@@ -22,25 +24,15 @@ class Probe:
     problem: str | None = None  # why it cannot use the GPUs, and the fix
 
 
-@dataclass(frozen=True)
-class Facts:
+@dataclass(frozen=True, kw_only=True)
+class RankFacts(Facts):
     """What one process knows after the window. Tuples have an item per device that it drives."""
 
     loss: float
     checksums: tuple[int, ...]  # CRC-32 of each replica's trainable weights
     devices: tuple[str, ...]  # distinct across the job's node: UUIDs where the framework has them
-    transport: str  # what really carried the gradients: nccl, gloo, shm, copy, ring, none, ...
-    parameters: int  # trainable
-    gradient_bytes: int  # as they travel, after compression
-    largest_tensor_bytes: int  # likewise
     skipped_updates: int = 0  # by the loss scale, since warm-up ended
-    lstm_kernel: str | None = None  # cudnn, onednn or generic; None without an LSTM
-    peak_memory_bytes: int | None = None  # the allocator's, on GPUs
-    device_ms: tuple[
-        float, ...
-    ] = ()  # each device's own step time, where one process drives several
-    forward_flops: float | None = None  # per example, in matrix products and convolutions
-    allreduce_ms: float | None = None  # of `gradient_bytes`, with nothing else running
+    device_ms: tuple[float, ...] = ()  # each one's step time, where a process drives several
 
 
 @dataclass(frozen=True)
@@ -81,7 +73,7 @@ class Workload(Protocol):
     def tracing(self, folder: Path) -> AbstractContextManager[Any]:
         """Run the framework's profiler and save its trace in `folder`."""
 
-    def facts(self) -> Facts:
+    def facts(self) -> RankFacts:
         """Called once, in every process, after the window."""
 
 

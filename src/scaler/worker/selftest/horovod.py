@@ -9,9 +9,10 @@ import sys
 from multiprocessing.connection import wait
 from typing import Any
 
+from scaler.settings import Hardware, Model, Settings, Strategy
 from scaler.worker.rendezvous import join_horovod
 from scaler.worker.selftest import expect
-from scaler.worker.spec import Hardware, Job, Model, Strategy, Trial
+from scaler.worker.spec import Job
 
 
 def _average_in_torch(job: Job) -> tuple[Any, str, float]:
@@ -61,7 +62,9 @@ def main(framework: str, hardware: Hardware) -> int:
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
     model, strategy = Model("none", "", (), 0), Strategy("horovod", "gpu", "horovod", "")
-    trial = Trial(framework, model, strategy, hardware, gpus=size, batch_size=1)
+    trial = Settings(
+        framework=framework, model=model, strategy=strategy, hardware=hardware, gpus=size
+    )
     jobs = [Job(trial, ("127.0.0.1",), (port,), "lo", 0, rank, 1, "", "") for rank in range(size)]
     running = [multiprocessing.Process(target=_rank, args=(job,), daemon=True) for job in jobs]
     for process in running:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from scaler.worker.spec import Trial
+from scaler.settings import Settings
 from scaler.worker.tensorflow.devices import Tensor
 
 Shape = tuple[int, ...]
@@ -34,7 +34,7 @@ class Bucket:
             }
 
 
-def fill_buckets(shapes: Iterable[tuple[int, Shape]], trial: Trial) -> list[Bucket]:
+def fill_buckets(shapes: Iterable[tuple[int, Shape]], trial: Settings) -> list[Bucket]:
     """Last tensor first, as the backward pass makes them: the first bucket can then leave early.
 
     A tensor larger than a bucket travels alone, which also spares it the copy into one.

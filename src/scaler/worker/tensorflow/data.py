@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from scaler.worker.spec import Trial
+from scaler.settings import Settings
 from scaler.worker.tensorflow.devices import Tensor, read, variable_on
 from scaler.worker.tensorflow.objective import example_shape
 
@@ -24,7 +24,7 @@ class Feed(Protocol):
 class Synthetic:
     """Variables, and no batch twice in an update: a compiler folds constants and repeated work."""
 
-    def __init__(self, trial: Trial, rank: int, device: str) -> None:
+    def __init__(self, trial: Settings, rank: int, device: str) -> None:
         self._inputs, self._targets = (variable_on(device, x) for x in random_batches(trial, rank))
 
     def take(self) -> Batches:
@@ -34,7 +34,7 @@ class Synthetic:
         """Nothing is ever queued."""
 
 
-def random_batches(trial: Trial, rank: int) -> tuple[Any, Any]:
+def random_batches(trial: Settings, rank: int) -> tuple[Any, Any]:
     random = np.random.default_rng([trial.seed, rank])
     model, examples = trial.model, (trial.accumulate, trial.batch_size)
     shape = (*examples, *example_shape(trial))

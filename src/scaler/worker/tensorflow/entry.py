@@ -3,8 +3,9 @@
 import keras
 import tensorflow as tf
 
+from scaler.settings import Hardware
 from scaler.worker.diagnosis import mentions_out_of_memory, start_up_fix
-from scaler.worker.spec import Hardware, Job
+from scaler.worker.spec import Job
 from scaler.worker.tensorflow import cuda, reference
 from scaler.worker.tensorflow.devices import use_gpus
 from scaler.worker.tensorflow.training import Training

@@ -8,13 +8,13 @@ import keras
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from scaler.worker.spec import Trial
+from scaler.settings import Settings
 from scaler.worker.tensorflow.data import random_batches
 from scaler.worker.tensorflow.devices import Tensor
 from scaler.worker.tensorflow.objective import Objective
 
 
-def forward_flops(objective: Objective, trial: Trial, device: str) -> float:
+def forward_flops(objective: Objective, trial: Settings, device: str) -> float:
     """Per example, in matrix products and convolutions, as PyTorch's FlopCounterMode counts."""
     # cuDNN hides its products, and Keras's loop runs one step too many to learn the shapes.
     looped = [layer for layer in objective.layers(keras.layers.RNN) if not layer.unroll]
@@ -26,7 +26,7 @@ def forward_flops(objective: Objective, trial: Trial, device: str) -> float:
     return 2 * sum(multiplications for _, multiplications in operations) / trial.batch_size
 
 
-def lstm_kernel(objective: Objective, trial: Trial, device: str) -> str | None:
+def lstm_kernel(objective: Objective, trial: Settings, device: str) -> str | None:
     """Keras falls back from cuDNN in silence, so only a run can tell."""
     if not (lstms := objective.layers(keras.layers.LSTM)):
         return None
@@ -35,7 +35,7 @@ def lstm_kernel(objective: Objective, trial: Trial, device: str) -> str | None:
     return "+".join(name for name, ran in kernels.items() if ran)
 
 
-def _forward(objective: Objective, trial: Trial, device: str) -> list[tuple[str, int]]:
+def _forward(objective: Objective, trial: Settings, device: str) -> list[tuple[str, int]]:
     """Each operation's kind and multiplications. Run eagerly, every turn of a loop is seen."""
     operations = []
 

@@ -7,14 +7,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from scaler.worker.spec import Trial, Unsupported, locate
+from scaler.settings import Settings
+from scaler.worker.spec import Unsupported, locate
 from scaler.worker.tensorflow.devices import Tensor, Variable, variable_on
 
 POLICIES = {"fp32": "float32", "tf32": "float32", "fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 DATA_FORMATS = {"nhwc": "channels_last", "nchw": "channels_first"}
 
 
-def example_shape(trial: Trial) -> tuple[int, ...]:
+def example_shape(trial: Settings) -> tuple[int, ...]:
     shape = trial.model.input_shape
     return (*shape[1:], shape[0]) if trial.model.takes_images and trial.layout == "nhwc" else shape
 
@@ -22,7 +23,7 @@ def example_shape(trial: Trial) -> tuple[int, ...]:
 class Objective:
     """The model's own variables only supply first values: every call is given its weights."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Settings) -> None:
         self.spec = trial.model
         self.model = _build(trial)
         self.trainable = self.model.trainable_variables
@@ -69,7 +70,7 @@ class Objective:
         return tf.add_n(terms)
 
 
-def _build(trial: Trial) -> Any:
+def _build(trial: Settings) -> Any:
     """The same weights wherever it is called with the same seed."""
     spec = trial.model
     keras.utils.set_random_seed(trial.seed)

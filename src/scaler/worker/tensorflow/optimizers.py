@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from scaler.worker import spec
+from scaler.settings import Optimizer as OptimizerSettings
 from scaler.worker.tensorflow.devices import Tensor, Variable, variable_on
 
 BETAS = (0.9, 0.999)
@@ -23,7 +23,9 @@ class Optimizer(ABC):
 
     slots_per_weight = 2
 
-    def __init__(self, settings: spec.Optimizer, weights: Sequence[Variable], device: str) -> None:
+    def __init__(
+        self, settings: OptimizerSettings, weights: Sequence[Variable], device: str
+    ) -> None:
         self.settings = settings
         self.weights = weights
         self.device = device
@@ -50,7 +52,9 @@ class Optimizer(ABC):
 
 
 class Sgd(Optimizer):
-    def __init__(self, settings: spec.Optimizer, weights: Sequence[Variable], device: str) -> None:
+    def __init__(
+        self, settings: OptimizerSettings, weights: Sequence[Variable], device: str
+    ) -> None:
         self.slots_per_weight = 1 if settings.momentum else 0
         super().__init__(settings, weights, device)
 
@@ -66,7 +70,9 @@ class Sgd(Optimizer):
 
 
 class Adam(Optimizer):
-    def __init__(self, settings: spec.Optimizer, weights: Sequence[Variable], device: str) -> None:
+    def __init__(
+        self, settings: OptimizerSettings, weights: Sequence[Variable], device: str
+    ) -> None:
         super().__init__(settings, weights, device)
         self._updates = variable_on(device, 0.0)
 
@@ -111,7 +117,7 @@ class Adadelta(Optimizer):
         )
 
 
-OPTIMIZERS: dict[str, Callable[[spec.Optimizer, Sequence[Variable], str], Optimizer]] = {
+OPTIMIZERS: dict[str, Callable[[OptimizerSettings, Sequence[Variable], str], Optimizer]] = {
     "sgd": Sgd,
     "adam": Adam,
     "adamw": AdamW,

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from scaler.worker import spec
+from scaler.settings import Optimizer, Settings
+from scaler.worker.spec import locate
 from scaler.worker.tensorflow.data import random_batches
 from scaler.worker.tensorflow.objective import LOSSES, Objective
 from scaler.worker.tensorflow.training import Training
@@ -45,7 +46,7 @@ def verify(training: Training) -> Verification:
     )
 
 
-def train_plainly(trial: spec.Trial, start: Sequence[Array], updates: int) -> list[Array]:
+def train_plainly(trial: Settings, start: Sequence[Array], updates: int) -> list[Array]:
     """Eagerly, in fp32, on every device's batches at once."""
     shards = [random_batches(trial, rank) for rank in range(trial.gpus)]
     inputs, targets = (
@@ -55,7 +56,7 @@ def train_plainly(trial: spec.Trial, start: Sequence[Array], updates: int) -> li
     plain = dataclasses.replace(trial, model=settings, precision="fp32", batch_size=len(inputs))
     model = Objective(plain).model
     variables = model.trainable_variables
-    loss_of = LOSSES.get(settings.loss) or spec.locate(settings.loss)
+    loss_of = LOSSES.get(settings.loss) or locate(settings.loss)
 
     weights = [np.array(value, np.float64) for value in start]
     states = [(np.zeros_like(weight), np.zeros_like(weight)) for weight in weights]
@@ -75,7 +76,7 @@ def train_plainly(trial: spec.Trial, start: Sequence[Array], updates: int) -> li
 
 
 def _step(
-    settings: spec.Optimizer,
+    settings: Optimizer,
     count: int,
     weight: Array,
     gradient: Array,

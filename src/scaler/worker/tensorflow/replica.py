@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from scaler.worker.spec import Trial
+from scaler.settings import Settings
 from scaler.worker.tensorflow.devices import Tensor, read, variable_on
 from scaler.worker.tensorflow.optimizers import OPTIMIZERS, Optimizer
 
@@ -48,7 +48,7 @@ class LossScale:
 class Replica:
     """A parameter server has one, which may be spread over devices. Others have one a device."""
 
-    def __init__(self, values: Sequence[Tensor], homes: Sequence[str], trial: Trial) -> None:
+    def __init__(self, values: Sequence[Tensor], homes: Sequence[str], trial: Settings) -> None:
         self.homes = homes
         self.weights = [variable_on(*pair) for pair in zip(homes, values, strict=True)]
         self.scale = LossScale(homes[0]) if trial.precision == "fp16" else None

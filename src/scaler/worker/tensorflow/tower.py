@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from scaler.worker.spec import Job, Trial
+from scaler.settings import Settings
+from scaler.worker.spec import Job
 from scaler.worker.tensorflow.data import Batches, Feed, Synthetic
 from scaler.worker.tensorflow.devices import Tensor, Variable, copy_to, read, variable_on
 from scaler.worker.tensorflow.imagefolder import ImageFolder
@@ -15,7 +16,7 @@ from scaler.worker.tensorflow.replica import Replica
 Backward = Callable[..., list[Tensor]]
 
 
-def compile_backward(objective: Objective, trial: Trial) -> Backward:
+def compile_backward(objective: Objective, trial: Settings) -> Backward:
     """One function for all towers, so that the model is traced once however many there are."""
     backward = functools.partial(_backward, objective)
     if trial.compile == "eager":
@@ -47,7 +48,7 @@ class Tower:
         )
         self._backward = backward
         # Dividing the loss makes the sum of the gradients their mean, at no cost.
-        sharers = trial.gpus if trial.strategy.keeps_replicas_equal else 1
+        sharers = trial.gpus if trial.strategy.traits.exchanges else 1
         self._share = 1 / (sharers * trial.accumulate)
 
     def gradients(self) -> list[Tensor]:

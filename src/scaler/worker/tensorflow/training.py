@@ -21,7 +21,7 @@ from scaler.worker.tensorflow.objective import Objective
 from scaler.worker.tensorflow.replica import Replica
 from scaler.worker.tensorflow.strategies.base import Strategy, unexchanged
 from scaler.worker.tensorflow.tower import Tower, compile_backward
-from scaler.worker.workload import Facts
+from scaler.worker.workload import RankFacts
 
 
 class Training:
@@ -134,7 +134,7 @@ class Training:
     def loss(self) -> float:
         return statistics.fmean(float(tower.loss.numpy()) for tower in self.towers)
 
-    def facts(self) -> Facts:
+    def facts(self) -> RankFacts:
         job, trial, towers = self.job, self.trial, self.towers
         sizes = [math.prod(shape) for shape in self.strategy.shapes]
         wire_type = WIRE_TYPES[trial.compression]
@@ -150,10 +150,10 @@ class Training:
             allreduce_ms = controls.time_allreduce(
                 self.strategy.peers, self.devices.compute, trial.gpus, sum(sizes), wire_type
             )
-        if len(towers) > 1 and not trial.strategy.keeps_replicas_equal:  # explain reads only these
+        if len(towers) > 1 and not trial.strategy.traits.exchanges:  # explain reads only these
             times = controls.time_towers(towers, eager=trial.compile == "eager")
             device_ms = tuple(ms / trial.accumulate for ms in times)
-        return Facts(
+        return RankFacts(
             loss=loss,
             checksums=tuple(checksums[tower.replica] for tower in towers),
             devices=self.devices.identities,

@@ -10,15 +10,16 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from scaler.settings import Settings
 from scaler.worker.images import MEAN, STD, list_images
-from scaler.worker.spec import Job, Trial
+from scaler.worker.spec import Job
 from scaler.worker.torch.device import Batch, Device
 from scaler.worker.torch.objective import memory_format
 
 PREFETCH = 2  # batches per decoder
 
 
-def synthetic_batch(trial: Trial, rank: int, place: torch.device) -> Batch:
+def synthetic_batch(trial: Settings, rank: int, place: torch.device) -> Batch:
     generator = torch.Generator().manual_seed(trial.seed + rank + 1)
     model, size = trial.model, trial.batch_size
     shape = (size, *model.input_shape)

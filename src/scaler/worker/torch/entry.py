@@ -3,8 +3,9 @@
 import torch
 import torchvision
 
+from scaler.settings import Hardware
 from scaler.worker import diagnosis
-from scaler.worker.spec import Hardware, Job
+from scaler.worker.spec import Job
 from scaler.worker.torch.cuda import is_short_of_memory
 from scaler.worker.torch.data import synthetic_batch
 from scaler.worker.torch.objective import build_objective

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from scaler.worker.spec import Trial, Unsupported
+from scaler.settings import Settings
+from scaler.worker.spec import Unsupported
 from scaler.worker.torch.data import synthetic_batch
 from scaler.worker.torch.device import HALF_TYPES, Device
 
@@ -22,7 +23,7 @@ def checksum(tensors: Sequence[Tensor]) -> int:
     return total
 
 
-def forward_flops(model: nn.Module, trial: Trial) -> float | None:
+def forward_flops(model: nn.Module, trial: Settings) -> float | None:
     """Per example. Counted on the meta device, where fused LSTMs show their matrix products."""
     meta = torch.device("meta")
     state = {name: tensor.to(meta) for name, tensor in model.state_dict().items()}
@@ -36,7 +37,7 @@ def forward_flops(model: nn.Module, trial: Trial) -> float | None:
     return float(counter.get_total_flops()) / trial.batch_size
 
 
-def choose_lstm_kernel(model: nn.Module, trial: Trial, device: Device) -> str | None:
+def choose_lstm_kernel(model: nn.Module, trial: Settings, device: Device) -> str | None:
     """Apply `model.cudnn`, and find out from the autograd graph which kernel then runs."""
     layers = [module for module in model.modules() if isinstance(module, nn.LSTM)]
     if not layers:

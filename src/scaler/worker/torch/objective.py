@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from scaler.worker.spec import Model, Trial, locate
+from scaler.settings import Model, Settings
+from scaler.worker.spec import locate
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ class Objective(nn.Module):
             )
 
 
-def build_objective(trial: Trial, place: torch.device) -> Objective:
+def build_objective(trial: Settings, place: torch.device) -> Objective:
     """The same weights wherever it is called with the same seed."""
     random.seed(trial.seed)
     torch.manual_seed(trial.seed)
@@ -92,7 +93,7 @@ def build_objective(trial: Trial, place: torch.device) -> Objective:
     return objective
 
 
-def likely_fix(error: RuntimeError, trial: Trial) -> str | None:
+def likely_fix(error: RuntimeError, trial: Settings) -> str | None:
     """PyTorch's commonest complaints about a model are really about scaler's settings."""
     text, shape = str(error), ",".join(map(str, trial.model.input_shape))
     if "view size is not compatible" in text and memory_format(trial) == torch.channels_last:
@@ -102,6 +103,6 @@ def likely_fix(error: RuntimeError, trial: Trial) -> str | None:
     return None
 
 
-def memory_format(trial: Trial) -> torch.memory_format:
+def memory_format(trial: Settings) -> torch.memory_format:
     channels_last = trial.model.takes_images and trial.layout == "nhwc"
     return torch.channels_last if channels_last else torch.contiguous_format

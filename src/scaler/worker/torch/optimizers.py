@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from scaler.worker.spec import Optimizer
+from scaler.settings import Optimizer
 
 
 def make_optimizer(

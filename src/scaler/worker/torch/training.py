@@ -19,7 +19,7 @@ from scaler.worker.torch.data import ImageFolder, Synthetic
 from scaler.worker.torch.device import Batch, Device
 from scaler.worker.torch.objective import build_objective, likely_fix
 from scaler.worker.torch.strategies.base import Strategy
-from scaler.worker.workload import Facts
+from scaler.worker.workload import RankFacts
 
 # Over NVSwitch one all-reduce is shorter than the ranks' spread in leaving a barrier. So many are
 # queued, to last about this long.
@@ -100,7 +100,7 @@ class Training:
             yield
         profiler.export_chrome_trace(str(folder / f"rank{self.job.rank}.trace.json.gz"))
 
-    def facts(self) -> Facts:
+    def facts(self) -> RankFacts:
         compiled, skipped = self._upsets()
         if compiled:
             raise RuntimeError(
@@ -110,7 +110,7 @@ class Training:
         job, strategy = self.job, self.strategy
         sizes = [parameter.numel() for parameter in strategy.parameters]
         counts = job.count_flops and job.rank == 0
-        return Facts(
+        return RankFacts(
             loss=float(self._loss),
             checksums=(inspection.checksum(strategy.parameters),),
             devices=(self.device.identity(),),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from scaler.worker.spec import Job, Unsupported
+from scaler.worker.spec import REPLACED_UNDER_XLA, Job, Unsupported
 from scaler.worker.torch.device import HALF_TYPES, Batch, Device, Stream, Train, Wait
 from scaler.worker.torch.optimizers import make_optimizer
 from scaler.worker.torch.strategies.base import Strategy
@@ -21,9 +21,6 @@ try:
 except ModuleNotFoundError as error:
     raise Unsupported(f"this Python lacks {error.name}; run: scaler env create torch-xla") from None
 
-# On one device these exchange nothing, so `Alone` does the same work.
-STRATEGIES = ("allreduce", "independent")
-
 
 class XlaDevice(Device):
     implementation = "scaler.worker.torch.xla:Alone"
@@ -33,7 +30,7 @@ class XlaDevice(Device):
         trial = job.trial
         if trial.gpus > 1:
             raise Unsupported("compile=xla drives one device in PyTorch; TensorFlow drives several")
-        if trial.strategy.name not in STRATEGIES or trial.compression != "none":
+        if trial.strategy.implementation not in REPLACED_UNDER_XLA or trial.compression != "none":
             raise Unsupported("compile=xla in PyTorch needs strategy=allreduce, uncompressed")
         self._on_gpu = trial.hardware == "cuda"
         runtime.initialize_cache(job.cache)

@@ -1,0 +1,63 @@
+"""`scaler --help`: the commands, the groups, and every declared key with its line."""
+
+import argparse
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from scaler.declaring import Setting
+from scaler.plan.library import GROUPS, Library
+from scaler.plan.schema import literals
+from scaler.settings import KEYS
+
+WIDTH = 100
+INDENT = 38
+USAGE = """\
+scaler runs a grid of training benchmarks and prints a scaling table.
+
+  scaler +sweep=inception
+  scaler model=resnet50,vgg16 strategy=ps_cpu,allreduce gpus=1,2,4,8 out=runs/a
+  scaler report PATH...     tables, plots and HTML from results, tables and logs
+  scaler compare OLD NEW    what changed between two runs
+  scaler doctor             check the nodes before paying for them
+  scaler env create NAME    build a worker environment
+
+Add dry_run=true to see a grid, --cfg job to see one point, and --config-dir DIR for your own
+sweeps, models and strategies."""
+
+
+def help_text(argv: Sequence[str]) -> str:
+    """With the user's own groups too, if `argv` names their folder."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd")
+    library = Library(parser.parse_known_args(argv)[0].config_dir)
+    parts = {"Groups (each value is a file)": list(_groups(library))}
+    # What users type comes before what a model's, a strategy's or a framework's file sets.
+    for declared in sorted(KEYS.values(), key=lambda each: "its file" in each.heading):
+        parts.setdefault(declared.heading, []).append(_key(declared))
+    return "\n\n".join([USAGE, *("\n".join([heading, *lines]) for heading, lines in parts.items())])
+
+
+def _groups(library: Library) -> Iterator[str]:
+    yield _entry("+sweep", ", ".join(library.loader.get_group_options("sweep")))
+    for group in GROUPS:
+        options = ", ".join(library.loader.get_group_options(group))
+        yield _entry(f"{group}={library.default_choices[group]}", options)
+
+
+def _key(declared: Setting) -> str:
+    default = declared.default
+    if declared.is_required:
+        typed = declared.key
+    elif default and isinstance(default, str):
+        typed = f"{declared.key}={default}"
+    else:
+        typed = f"{declared.key}={json.dumps(default)}"
+    words = literals(declared.accepts)
+    choices = "" if all(word in declared.help for word in words) else f" ({', '.join(words)})"
+    return _entry(typed, declared.help + choices)
+
+
+def _entry(name: str, text: str) -> str:
+    first = f"  {name}  ".ljust(INDENT)
+    return textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=" " * INDENT)

@@ -1,0 +1,122 @@
+"""What a running sweep says on standard error."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from threading import Lock
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from scaler.experiment.forecast import Forecast
+from scaler.experiment.schedule import Tally
+from scaler.results.sample import Purpose, Sample
+from scaler.units import counted, duration
+
+
+class Reporter:
+    """A live bar on a terminal, and a line for each sample anywhere else."""
+
+    def __init__(self, folder: Path, started: float) -> None:
+        self._folder, self._started = folder, started
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False
+        )
+        self._bar = Progress(
+            BarColumn(bar_width=24),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=1,  # it shares its cores with the ranks
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("starting", total=None)
+        self._forecast: Forecast | None = None
+        self._lock = Lock()  # each node's samples are reported from its own thread
+        self._nodes = 1
+        self._done = 0
+        self._measuring_s = self._warming_s = 0.0  # added up over the nodes
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[None]:
+        if not self._console.is_terminal:
+            yield
+            return
+        self._bar.start()
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
+                self._bar.stop()
+
+    def say(self, message: str) -> None:
+        with contextlib.suppress(OSError):
+            self._console.print(message)
+
+    def follow(self, tallies: Sequence[Tally], purpose: Purpose, nodes: int) -> None:
+        """Begin a run. The attempts of a search are not counted, since nobody knows how many."""
+        self._nodes = nodes or self._nodes
+        if purpose == "search":
+            return
+        self._forecast, self._done = Forecast(tallies, nodes), 0
+        wanted = counted(self._forecast.samples, "trace" if purpose == "profile" else "sample")
+        kept = sum(len(tally.throughputs) for tally in tallies)
+        self.say(f"{wanted} to take" + (f", {kept} kept from before." if kept else "."))
+        self._bar.update(
+            self._task, completed=0, total=self._forecast.samples, description="measuring"
+        )
+
+    def sample(self, tally: Tally, sample: Sample) -> None:
+        label, count, eta = tally.trial.label, "", ""
+        if sample.purpose == "search":
+            outcome = "fits" if sample.measurement else sample.status
+            self.say(f"search: {label} at batch {tally.trial.settings.batch_size}: {outcome}")
+            if sample.status in ("ok", "oom"):
+                return
+        elif self._forecast:
+            count, eta = self._advance(self._forecast, tally, sample)
+
+        log = self._folder / sample.log if sample.log else None
+        if not sample.measurement:
+            where = f"\n    log: {log}" if log else ""
+            self.say(f"{count}{label}: {sample.status}: {sample.note}{where}")
+        elif sample.purpose == "profile" and log:
+            self.say(f"{count}{label}: trace in {log.parent}")
+        else:
+            label += f": {sample.measurement.throughput:,.1f} {sample.unit}/sec"
+            if sample.note or not self._console.is_terminal:
+                self.say(", ".join(filter(None, [f"{count}{label}", sample.note, eta])))
+        self._bar.update(self._task, description=f"{eta}  {label}")
+
+    def _advance(self, forecast: Forecast, tally: Tally, sample: Sample) -> tuple[str, str]:
+        """Count the sample. Returns its number and the time that is left, in words."""
+        with self._lock:
+            self._count_time(sample)
+            forecast.update(tally)
+            self._done += 1
+            total = self._done + forecast.samples
+            self._bar.update(self._task, completed=self._done, total=total)
+            eta = f"about {duration(forecast.seconds)} left" if forecast.samples else ""
+            return f"[{self._done}/{total}] ", eta
+
+    def sum_up(self) -> None:
+        """Say how much of the time that was paid for went into the numbers."""
+        elapsed = time.monotonic() - self._started
+        measuring, warming = (
+            seconds / self._nodes / elapsed for seconds in (self._measuring_s, self._warming_s)
+        )
+        self.say(
+            f"Measuring took {measuring:.0%} of {duration(elapsed)}, and compiling and warming up "
+            f"{warming:.0%}."
+        )
+
+    def _count_time(self, sample: Sample) -> None:
+        if sample.purpose != "measure" or not (sample.measurement and sample.placement):
+            return
+        measured, nodes = sample.measurement, len(sample.placement.nodes)
+        # A program that times itself does not say how long its window was.
+        self._measuring_s += nodes * (measured.wall_s or sample.duration_s)
+        self._warming_s += nodes * ((measured.compile_s or 0) + (measured.warmup_s or 0))

@@ -1,0 +1,158 @@
+"""`Runner.run`: the one way in which the grid, the controls and the searches get their samples."""
+
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from scaler.cluster.launch import Cancelled
+from scaler.cluster.nodes import Cluster, Node, NodeLost
+from scaler.errors import SweepStopped
+from scaler.experiment.pools import Pool, form_pools
+from scaler.experiment.preflight import Preflight
+from scaler.experiment.progress import Reporter
+from scaler.experiment.sampler import Sampler
+from scaler.experiment.schedule import Schedule, Tally, Turn
+from scaler.hardware.findings import Finding
+from scaler.plan import Plan
+from scaler.plan.grid import Point
+from scaler.plan.trial import Trial, distinct
+from scaler.results.sample import Purpose, Sample
+
+FAILURES = ("failed", "timeout", "diverged")
+MAX_PARALLEL_TURNS = 1024  # threads start on demand
+
+
+class Runner:
+    """Hands turns to idle nodes until no sample is missing, and carries on when a node is lost."""
+
+    def __init__(self, plan: Plan, cluster: Cluster, sampler: Sampler, reporter: Reporter) -> None:
+        self._plan, self._cluster, self._sampler, self._reporter = plan, cluster, sampler, reporter
+        self._pools = {pool.kind: pool for pool in form_pools(plan, cluster.nodes, reporter.say)}
+        self._preflight = Preflight(sampler, reporter.say, enabled=plan.options.preflight)
+        self._schedules: dict[Pool, Schedule] = {}
+        self._running: dict[Future[None], tuple[Pool, Sequence[Node]]] = {}
+        self.has_failures = False
+
+    def grid(self) -> list[Trial]:
+        """The plan's trials, for each kind of node."""
+        return [trial for pool in self._pools.values() for trial in pool.trials()]
+
+    def beside(self, trial: Trial, point: Point) -> Trial:
+        """The trial of `point` on the kind of node that runs `trial`."""
+        return self._pools[trial.pool].trial(point)
+
+    def screen(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Those that pass the checks before a sweep. The others are recorded as failed."""
+        failed: dict[Trial, Finding] = {}
+        for kind, pool in self._pools.items():
+            due = [t for t in trials if t.pool == kind and self._resume(t, "measure").missing]
+            failed |= self._preflight.screen(pool, due)
+        for trial, finding in failed.items():
+            reason = f"before the sweep, {finding.sentence}"
+            self._report(Tally(trial), self._sampler.note(trial, "failed", reason, finding.log))
+        return [trial for trial in trials if trial not in failed]
+
+    def run(self, trials: Sequence[Trial], purpose: Purpose = "measure") -> list[Tally]:
+        """Take the samples that the record lacks, and return a tally for each of `trials`."""
+        tallies = {(t.pool, t.identity): self._resume(t, purpose) for t in distinct(trials)}
+        for tally in tallies.values():
+            if reason := tally.trial.skip:
+                tally.abandon(self._sampler.note(tally.trial, "skipped", reason, purpose=purpose))
+        self._schedules = {
+            pool: Schedule([tally for tally in tallies.values() if tally.trial.pool == kind])
+            for kind, pool in self._pools.items()
+        }
+        nodes = sum(len(pool.nodes) for pool in self._schedules)
+        self._reporter.follow(list(tallies.values()), purpose, nodes)
+        self._dispatch()
+        if purpose == "measure":  # a trial that diverged in an earlier run is still a failure
+            samples = (sample for tally in tallies.values() for sample in tally.samples)
+            self.has_failures |= any(sample.status in FAILURES for sample in samples)
+        return [tallies[trial.pool, trial.identity] for trial in trials]
+
+    def _resume(self, trial: Trial, purpose: Purpose) -> Tally:
+        return Tally.resume(trial, purpose, self._sampler.earlier(trial, purpose))
+
+    def _dispatch(self) -> None:
+        with ThreadPoolExecutor(MAX_PARALLEL_TURNS) as threads:
+            try:
+                while self._hand_out(threads) or self._replace_nodes():
+                    for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                        self._collect(future)
+            except BaseException:
+                self._sampler.stop.set()
+                raise
+
+    def _hand_out(self, threads: ThreadPoolExecutor) -> bool:
+        """Returns whether anything is running."""
+        for pool, schedule in self._schedules.items():
+            busy = {node for _, nodes in self._running.values() for node in nodes}
+            idle = [node for node in pool.nodes if node not in busy]
+            while turn := schedule.claim(len(idle), len(pool.nodes)):
+                nodes, idle = idle[: turn.nodes], idle[turn.nodes :]
+                self._running[threads.submit(self._play, schedule, turn, nodes)] = (pool, nodes)
+        return bool(self._running)
+
+    def _collect(self, future: Future[None]) -> None:
+        pool, _ = self._running.pop(future)
+        try:
+            future.result()
+        except NodeLost as lost:
+            self._reporter.say(f"A sample is lost, because {lost}.")
+            pool.nodes[:] = [node for node in pool.nodes if node.name != lost.name]
+
+    def _play(self, schedule: Schedule, turn: Turn, nodes: Sequence[Node]) -> None:
+        left = list(turn.tallies)
+        try:
+            while left:
+                if self._sampler.stop.is_set():
+                    raise Cancelled
+                tally = left[0]
+                sample = None if tally.hopeless else self._take(tally, turn, nodes)
+                schedule.settle(turn, left.pop(0), sample)
+                if sample:
+                    self._report(tally, sample)
+        finally:
+            for tally in left:
+                schedule.settle(turn, tally, None)
+
+    def _take(self, tally: Tally, turn: Turn, nodes: Sequence[Node]) -> Sample:
+        for node in nodes:
+            node.agent.inventory()  # a node that died while idle does not count against the trial
+        try:
+            sample = self._sampler.take(tally.trial, nodes, tally.purpose, turn.round)
+        except NodeLost as lost:
+            tally.losses += 1
+            # A trial that takes down node after node is to blame after all.
+            if tally.losses > self._plan.options.cluster.retries:
+                reason = f"its node was lost {tally.losses} times; the last time, {lost}"
+                last = self._sampler.note(tally.trial, "failed", reason, purpose=tally.purpose)
+                tally.abandon(last)
+                self._report(tally, last)
+            raise
+        tally.losses = 0
+        return sample
+
+    def _report(self, tally: Tally, sample: Sample) -> None:
+        self._reporter.sample(tally, sample)
+        if sample.status in FAILURES:
+            self.has_failures = True
+            if self._plan.options.fail_fast:
+                raise SweepStopped("fail_fast=true, and a sample failed.")
+
+    def _replace_nodes(self) -> bool:
+        """Called when nothing runs. Returns whether there is now more to do."""
+        short = {
+            pool: lacking
+            for pool, schedule in self._schedules.items()
+            if (lacking := schedule.nodes_wanted() - len(pool.nodes)) > 0
+        }
+        if not short:
+            return False
+        newcomers = self._cluster.replacements(sum(short.values()))
+        if not newcomers:
+            raise SweepStopped("too few nodes are left for the remaining samples.")
+        for found in form_pools(self._plan, newcomers, self._reporter.say):
+            if (pool := self._pools.get(found.kind)) and pool in short:
+                due = [tally.trial for tally in self._schedules[pool].tallies if tally.missing]
+                pool.nodes += self._preflight.admit(pool, due, found.nodes)
+        return True

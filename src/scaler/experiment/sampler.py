@@ -1,0 +1,164 @@
+"""Takes one sample and writes it down."""
+
+import dataclasses
+import errno
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from threading import Event, Lock
+from typing import Any
+
+from scaler.cluster.launch import files_of, launch
+from scaler.cluster.nodes import Node
+from scaler.experiment.judge import judge
+from scaler.node.agent import NodeReport
+from scaler.node.supervisor import Failure
+from scaler.plan.trial import Trial
+from scaler.results.mirror import Mirror
+from scaler.results.notes import Flag, Note, joined
+from scaler.results.record import Record, folder_name, read_samples, write_files
+from scaler.results.sample import Placement, Purpose, Sample, Status
+from scaler.units import counted
+from scaler.worker.diagnosis import mentions_full_shared_memory
+
+NO_SPACE = os.strerror(errno.ENOSPC)
+
+
+class Sampler:
+    """Safe to call from a thread for each node."""
+
+    def __init__(self, record: Record, mirror: Mirror | None, command: str) -> None:
+        self.folder = record.folder
+        self.stop = Event()
+        self._record, self._mirror, self._command = record, mirror, command
+        self._lock = Lock()
+        self._described: set[str] = set()
+        self._earlier: dict[str, list[Sample]] = {}
+        for sample in read_samples(record.folder):
+            self._earlier.setdefault(sample.trial, []).append(sample)
+
+    def earlier(self, trial: Trial, purpose: Purpose = "measure") -> list[Sample]:
+        """Its samples so far, in this run and before it."""
+        return [s for s in self._earlier.get(trial.identity, ()) if s.purpose == purpose]
+
+    def take(
+        self,
+        trial: Trial,
+        nodes: Sequence[Node],
+        purpose: Purpose = "measure",
+        round_: int = 0,
+    ) -> Sample:
+        settings = trial.settings
+        started, clock = datetime.now(UTC), time.monotonic()
+        is_control = trial.options.explain and settings.strategy.traits.control
+        reports = launch(
+            trial,
+            nodes,
+            "profile" if purpose == "profile" else "measure",
+            self.stop,
+            count_flops=purpose == "measure" and round_ == 0,
+            time_allreduce=is_control and settings.gpus > 1,
+            limit_memory=purpose == "search",
+        )
+        verdict = judge(settings, reports)
+        failure = verdict if isinstance(verdict, Failure) else None
+        if failure and _is_disk_full(failure):  # the trial is not to blame
+            raise OSError(errno.ENOSPC, NO_SPACE, f"the temporary folder of {nodes[0].name}")
+
+        name = folder_name(f"{trial.label[:80]}-{trial.identity[:6]}")
+        folder = f"logs/{name}/{purpose}-{round_ + 1}-{started:%Y%m%d-%H%M%S}"
+        sample = self._sample(
+            trial,
+            failure.status if failure else "ok",
+            purpose=purpose,
+            round=round_,
+            note=joined(_notes(trial, reports, failure)),
+            started=started.isoformat(timespec="milliseconds"),
+            duration_s=round(time.monotonic() - clock, 3),
+            log=f"{folder}/rank{failure.rank if failure else 0}.log",
+            placement=_placement(trial, nodes, reports),
+            measurement=None if isinstance(verdict, Failure) else verdict,
+            telemetry=tuple(gpu for report in reports for gpu in report.telemetry),
+            details=self._details(nodes),
+        )
+        self._save(sample, files_of(reports, folder))
+        return sample
+
+    def note(
+        self,
+        trial: Trial,
+        status: Status,
+        reason: str,
+        log: str | None = None,
+        purpose: Purpose = "measure",
+    ) -> Sample:
+        """Record a row that has no run behind it, unless the record ends with the same one."""
+        started = datetime.now(UTC).isoformat()
+        sample = self._sample(trial, status, purpose=purpose, note=reason, started=started, log=log)
+        latest = [(s.status, s.note, s.log) for s in self.earlier(trial, purpose)[-1:]]
+        if latest != [(status, reason, log)]:
+            self._save(sample, {})
+        return sample
+
+    def keep(self, files: Mapping[str, bytes]) -> None:
+        """Save logs, by their paths in the results folder."""
+        with self._lock:
+            write_files(self.folder, files)
+            if self._mirror:
+                self._mirror.push(files)
+
+    def _sample(self, trial: Trial, status: Status, **fields: Any) -> Sample:
+        return Sample(
+            trial.identity,
+            status,
+            trial.recorded,
+            trial.hardware,
+            trial.software,
+            trial.unit,
+            traits=None if trial.settings.command else trial.settings.strategy.traits,
+            command=self._command,
+            **fields,
+        )
+
+    def _details(self, nodes: Sequence[Node]) -> dict[str, Any]:
+        new = [node for node in nodes if node.name not in self._described]
+        self._described.update(node.name for node in new)
+        return {node.name: dataclasses.asdict(node.inventory) for node in new}
+
+    def _save(self, sample: Sample, files: dict[str, bytes]) -> None:
+        with self._lock:
+            self._record.append(sample)  # before its logs, which matter less if the disk fills
+            self._earlier.setdefault(sample.trial, []).append(sample)
+        self.keep(files)
+
+
+def _is_disk_full(failure: Failure) -> bool:
+    """A full /dev/shm gives the same error, but only trials that use it meet that one."""
+    return NO_SPACE in failure.message and not mentions_full_shared_memory(failure.message)
+
+
+def _notes(trial: Trial, reports: Sequence[NodeReport], failure: Failure | None) -> Iterator[Note]:
+    if failure and (trial.settings.command or failure.status in ("skipped", "timeout")):
+        yield Note(failure.message)
+    elif failure:
+        yield Note(f"rank {failure.rank}: {failure.message}")
+    if trial.note:
+        yield trial.note
+    if strays := sum(report.strays for report in reports):
+        yield Note(
+            f"it left {counted(strays, 'process', 'processes')} running, which scaler killed"
+        )
+    devices = reports[0].devices.devices
+    if len(set(devices)) < len(devices):
+        yield Note(f"{len(devices)} devices on {len(set(devices))} cores", Flag.OVERSUBSCRIBED)
+
+
+def _placement(trial: Trial, nodes: Sequence[Node], reports: Sequence[NodeReport]) -> Placement:
+    return Placement(
+        nodes=tuple(node.name for node in nodes),
+        devices=tuple(device for report in reports for device in report.devices.devices),
+        threads=reports[0].devices.threads,
+        worst_link="NET" if len(nodes) > 1 else reports[0].devices.worst_link,
+        start_method="spawn" if trial.runtime.spawn or trial.runtime.own_loop else "fork",
+    )

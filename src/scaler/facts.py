@@ -1,0 +1,69 @@
+"""What a sample shows besides its speed. Each fact is declared once, with how it is combined.
+
+A worker reports it, the record stores it under the same name, and the summary has it as a column.
+"""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Combine = Callable[[Sequence[Any]], Any]  # it is given the values that are known, in order
+
+
+def _first(values: Sequence[Any]) -> Any:
+    return values[0]
+
+
+def _latest(values: Sequence[Any]) -> Any:
+    return values[-1]
+
+
+def _fact(over_ranks: Combine = _first, over_samples: Combine = _latest) -> Any:
+    return dataclasses.field(default=None, metadata={"ranks": over_ranks, "samples": over_samples})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """None is unknown."""
+
+    transport: str | None = _fact()  # what carried the gradients: nccl, gloo, shm, none, ...
+    peak_memory_bytes: int | None = _fact(max, max)  # the allocator's, on GPUs
+    compile_s: float | None = _fact(over_samples=max)  # later samples find the cache filled
+    warmup_s: float | None = _fact(over_samples=statistics.median)
+    clock: str | None = _fact()  # where step times were read: device or host
+    lstm_kernel: str | None = _fact()  # cudnn, onednn or generic; None without an LSTM
+    parameters: int | None = _fact()  # trainable
+    gradient_bytes: int | None = _fact()  # as they travel, after compression
+    largest_tensor_bytes: int | None = _fact()  # likewise
+    forward_flops: float | None = _fact()  # per example; counted in one sample of a trial
+    # Of `gradient_bytes` with nothing else running; timed in the control of explain=true.
+    allreduce_ms: float | None = _fact(over_samples=statistics.median)
+
+
+FACTS = tuple(field.name for field in dataclasses.fields(Facts))
+
+
+def over_ranks(ranks: Iterable[Facts]) -> dict[str, Any]:
+    """A sample's facts, by name."""
+    return _combined(list(ranks), "ranks")
+
+
+def over_samples(samples: Iterable[Facts]) -> dict[str, Any]:
+    """A trial's facts, by name."""
+    return _combined(list(samples), "samples")
+
+
+def only_facts(source: Facts) -> Facts:
+    """Without the rest of a measurement, which is large."""
+    return Facts(**{name: getattr(source, name) for name in FACTS})
+
+
+def _combined(sources: Sequence[Facts], level: str) -> dict[str, Any]:
+    combined = {}
+    for field in dataclasses.fields(Facts):
+        values = [value for each in sources if (value := getattr(each, field.name)) is not None]
+        if values:
+            combined[field.name] = field.metadata[level](values)
+    return combined

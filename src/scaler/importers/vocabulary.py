@@ -1,0 +1,123 @@
+"""The names under which people's tables and logs hold what scaler's own columns do."""
+
+import functools
+import re
+import typing
+import unicodedata
+from collections.abc import Mapping
+
+from scaler.results.columns import COLUMNS
+from scaler.results.result import DEVICE, ENVIRONMENT, known
+from scaler.serial import Scalar
+from scaler.settings import IN_TRIAL
+
+_PLAIN = {name: each for name, each in IN_TRIAL.items() if "." not in name and name != "params"}
+# Settings that a table or `--set` may name: scaler's own, and some that only other tools have.
+SETTINGS = (*_PLAIN, "mode", "all_reduce_spec", "xla", "amp", DEVICE)
+# So may any key that starts with one of these, such as `model.loss`.
+DOTTED = (*{name.split(".")[0] + "." for name in IN_TRIAL.keys() - _PLAIN.keys()}, *ENVIRONMENT)
+
+RATE = r"(?:images?|imgs?|samples?|examples?)[ _]*(?:/|per|_)[ _]*(?:s|secs?|seconds?)"
+
+_ALIASES = {
+    "gpus": "gpu num_gpus n_gpus ngpus gpu_num gpu_count number_of_gpus num_devices cpu_devices"
+    " device_count nodes_x_gpus nodes_x_cpu_devices",
+    "nodes": "num_nodes node_num node_count number_of_nodes",
+    "per_node": "gpus_per_node gpu_per_node gpu_num_per_node devices_per_node",
+    "batch_size": "batch batchsize batch_size_per_device batch_size_per_gpu batch_per_gpu"
+    " per_gpu_batch_size per_device_batch_size",
+    "total_batch": "total_batch_size global_batch",
+    "mean": "throughput avg average speed rate total_rate mean_rate throughput_rate speed_rate"
+    " avg_rate average_rate mean_throughput mean_std rate_std",
+    "mean_per_gpu": "rate_per_gpu rate_per_device throughput_per_gpu throughput_rate_per_gpu",
+    "std": "stdev stddev std_dev sd standard_deviation std_rate",
+    "max": "maximum max_rate",
+    "min": "minimum min_rate",
+    "samples": "n runs num_samples repeats",
+    "run": "sample repeat repetition",
+    "model": "network net model_name",
+    "ps_server": "local_parameter_device",
+    "layout": "data_format",
+    "note": "notes comment comments remarks",
+    DEVICE: "device gpu_name gpu_type gpu_model",
+    "speedup": "speed_up",
+    "efficiency": "scaling_efficiency",
+    "ci_low": "95_ci ci",
+    "flops_per_device": "gflop_per_s_per_device",
+    "images_per_joule": "images_per_j examples_per_j",
+}
+_KEYS = {
+    **{key: key for key in (*COLUMNS, *SETTINGS, *_ALIASES)},
+    **{alias: key for key, aliases in _ALIASES.items() for alias in aliases.split()},
+}
+_STRATEGIES = {
+    "ps_cpu": ("cpu", "parameter_server"),
+    "ps_gpu": ("gpu", "parameter_server"),
+    "replicated_cpu": ("cpu", "replicated"),
+    "replicated_gpu": ("gpu", "replicated"),
+    "allreduce": ("gpu", "allreduce"),
+    "horovod": ("gpu", "horovod"),
+    "independent": ("gpu", "independent"),
+}
+# Their values are words of scaler's, so `Parameter Server` is respelled. A model's name is not.
+_WORDS = {
+    name
+    for name, each in _PLAIN.items()
+    if name != "model" and (each.holds is str or typing.get_origin(each.holds) is typing.Literal)
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def key_of(heading: str) -> str | None:
+    """What a column with this heading holds; None if scaler does not know it."""
+    if heading.lower().startswith(DOTTED):
+        return heading.lower() if heading.isupper() or heading.istitle() else heading
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower().replace("×", " x ")
+    words = re.sub(RATE + r"(?![a-z])", " rate ", words).replace("/", " per ")
+    return _KEYS.get("_".join(re.findall(r"[^\W_]+", words)))
+
+
+def is_setting(key: str) -> bool:
+    return key in SETTINGS or key.startswith(DOTTED)
+
+
+def settings_from(texts: Mapping[str, str]) -> dict[str, Scalar]:
+    """Cells as a result's settings."""
+    settings = {key: _setting(key, text) for key, text in texts.items()}
+    if settings.get("hardware") == "gpu":
+        settings["hardware"] = "cuda"
+    elif settings.get("hardware") not in (None, "cpu", "cuda"):  # `Hardware: V100`
+        settings.setdefault(DEVICE, texts["hardware"])
+        del settings["hardware"]
+    return with_strategy(settings)
+
+
+def _setting(key: str, text: str) -> Scalar:
+    """A cell is a number only if that loses nothing, as it would for `2.10` or `007`."""
+    if key in _WORDS:
+        word = re.sub(r"[ -]", "_", unicodedata.normalize("NFKC", text).lower().rstrip("."))
+        return "synthetic" if key == "data" and word == "synth" else word
+    if key == "model" or key.startswith("software."):
+        return text
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float):
+        try:
+            if str(number := kind(text)) == text and abs(number) < float("inf"):
+                return number
+        except ValueError:
+            continue
+    return text
+
+
+def with_strategy(settings: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """Complete `strategy` from `ps_server` and `variable_update`, or those from it."""
+    name, server, update = map(settings.get, ("strategy", "ps_server", "variable_update"))
+    implied: dict[str, Scalar] = {}
+    if name is None:
+        named = {pair: strategy for strategy, pair in _STRATEGIES.items()}
+        own_name = update if update in _STRATEGIES else None
+        implied["strategy"] = named.get((str(server), str(update)), own_name)
+    elif server is None and update is None and name in _STRATEGIES:
+        implied["ps_server"], implied["variable_update"] = _STRATEGIES[name]
+    return known({**settings, **implied})

@@ -1,0 +1,205 @@
+"""The node agent. It is a Ray actor, or an object in the driver with `cluster=none`."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import shutil
+import socket
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from scaler.hardware.inventory import Inventory, read_inventory
+from scaler.hardware.placement import DeviceSet, place
+from scaler.hardware.telemetry import Monitor
+from scaler.node.assignment import Assignment, Workspace, orders_for
+from scaler.node.forkserver import ForkServer
+from scaler.node.servers import Offer, Servers
+from scaler.node.supervisor import Failure, Supervisor
+from scaler.results.sample import GpuTelemetry
+from scaler.results.secrets import redact
+from scaler.worker.rank import Order
+from scaler.worker.spec import Runtime
+
+MAX_LOG_BYTES = 4 << 20  # half from the start, half from the end
+
+
+@dataclass(frozen=True)
+class Question:
+    runtime: Runtime
+    function: str  # "module:function"
+    arguments: Sequence[Any] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any
+    failure: Failure | None
+    log: str
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    devices: DeviceSet
+    results: Sequence[Any]  # of each process
+    failure: Failure | None
+    logs: Mapping[str, str] = field(repr=False)  # by file name
+    traces: Mapping[str, bytes] = field(repr=False)  # and any other file that it left
+    telemetry: tuple[GpuTelemetry, ...]
+    strays: int  # processes that a program left running
+
+
+@dataclass(frozen=True)
+class _Run:
+    supervisor: Supervisor
+    outcome: Future[Failure | None]
+    devices: DeviceSet
+    monitor: Monitor
+    telemetry: list[GpuTelemetry]
+    workspace: Workspace
+
+
+class Agent:
+    """Runs one sample at a time: `start`, `wait` until true, then `finish`."""
+
+    def __init__(
+        self,
+        environment: Mapping[str, str] | None = None,
+        code: bytes | None = None,
+        servers: Offer | None = None,
+    ) -> None:
+        """`environment` replaces this process's. `code` is a zip of the user's files."""
+        if environment is not None:
+            os.environ.clear()
+            os.environ.update(environment)
+        self._scratch = Path(tempfile.mkdtemp(prefix="scaler-"))
+        self._folder = self._scratch / "code" if code is not None else Path.cwd()
+        if code is not None:
+            self._folder.mkdir()
+            _unpack(code, self._folder)
+        self._servers = Servers(self._scratch)
+        if servers:
+            self._servers.accept(servers)
+        self._inventory = read_inventory()
+        self._thread = ThreadPoolExecutor(1)
+        self._run: _Run | None = None
+
+    def inventory(self) -> Inventory:
+        return self._inventory
+
+    def free_port(self, host: str) -> int:
+        with socket.create_server((host, 0)) as listener:
+            return int(listener.getsockname()[1])
+
+    def ask(self, questions: Sequence[Question], timeout_s: float) -> list[Answer]:
+        """Answer each in a throwaway process. Those for different interpreters run side by side."""
+        servers = [self._servers.of(question.runtime) for question in questions]
+        turns = {server: Lock() for server in servers}  # clearing up kills all of its children
+
+        def answer(question: Question, server: ForkServer) -> Answer:
+            order = Order(
+                str(self._folder),
+                question.function,
+                tuple(question.arguments),
+                environment=question.environment,
+                spawn=question.runtime.spawn,
+            )
+            with turns[server], tempfile.TemporaryDirectory(dir=self._scratch) as logs:
+                with contextlib.closing(Supervisor(server)) as supervisor:
+                    failure = supervisor.run([(0, order)], Path(logs), timeout_s)
+                value = None if failure else supervisor.results[0]
+                return Answer(value, failure, _read_log(Path(logs, "rank0.log")))
+
+        if len(questions) == 1:
+            return [answer(questions[0], servers[0])]  # in this thread, where Ctrl-C can reach it
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(answer, questions, servers))
+
+    def start(self, assignment: Assignment) -> None:
+        settings, server = assignment.settings, self._servers.of(assignment.runtime)
+        count = settings.gpus // len(assignment.hosts)
+        devices = place(self._inventory, settings.hardware, count, settings.devices)
+        workspace = Workspace(self._folder, self._scratch / "sample", self._scratch / "cache")
+        workspace.prepare()
+        orders = orders_for(assignment, devices, workspace, server.python, self._inventory)
+
+        telemetry: list[GpuTelemetry] = []
+        monitor = Monitor(
+            devices.devices if settings.hardware == "cuda" else (),
+            own_pids=lambda: [p.pid for p in server.process.children(recursive=True)],
+        )
+
+        def on_phase(phase: str) -> None:
+            if phase == "window":
+                monitor.start()
+            elif phase == "checks":
+                telemetry.extend(monitor.stop())
+
+        if settings.command:  # a program does not say when its own window opens
+            monitor.start()
+        supervisor = Supervisor(server, on_phase)
+        outcome = self._thread.submit(
+            supervisor.run, orders, workspace.artifacts, assignment.timeout_s
+        )
+        self._run = _Run(supervisor, outcome, devices, monitor, telemetry, workspace)
+
+    def wait(self, seconds: float) -> bool | None:
+        """True once this node's part has succeeded, False once it has failed, None until then."""
+        assert self._run is not None
+        if not wait([self._run.outcome], seconds).done:
+            return None
+        return self._run.outcome.result() is None
+
+    def finish(self) -> NodeReport | None:
+        """Stop whatever is running and hand over its files. None if nothing was started."""
+        run, self._run = self._run, None
+        if run is None:
+            return None
+        run.supervisor.cancel()
+        with contextlib.closing(run.monitor):
+            try:
+                failure = run.outcome.result()
+                telemetry = tuple(run.telemetry) or run.monitor.stop()
+            finally:
+                strays = run.supervisor.close()
+        folder = run.workspace.artifacts
+        files = {str(f.relative_to(folder)): f for f in folder.rglob("*") if f.is_file()}
+        return NodeReport(
+            run.devices,
+            run.supervisor.results,
+            failure and dataclasses.replace(failure, message=redact(failure.message)),
+            {name: _read_log(file) for name, file in files.items() if file.suffix == ".log"},
+            {name: file.read_bytes() for name, file in files.items() if file.suffix != ".log"},
+            telemetry,
+            strays,
+        )
+
+    def close(self) -> None:
+        if self._run:
+            self._run.supervisor.cancel()
+        self._thread.shutdown()
+        self._servers.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _unpack(code: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(code)) as archive:
+        for entry in archive.infolist():
+            Path(archive.extract(entry, folder)).chmod(entry.external_attr >> 16 & 0o777)
+
+
+def _read_log(file: Path) -> str:
+    with file.open("rb") as log:
+        data = log.read(MAX_LOG_BYTES // 2)
+        if file.stat().st_size > MAX_LOG_BYTES:
+            log.seek(-MAX_LOG_BYTES // 2, os.SEEK_END)
+            data += b"\n[...]\n"
+        data += log.read()
+    return redact(data.decode(errors="replace"))

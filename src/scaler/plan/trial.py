@@ -1,0 +1,83 @@
+"""A trial: its settings, where it will run, and its identity."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from scaler.plan import commands
+from scaler.plan.grid import Point
+from scaler.results.notes import Note
+from scaler.serial import Scalar
+from scaler.settings import Framework, Options, Settings
+from scaler.worker.spec import Runtime
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One point of the grid, resolved for one kind of node."""
+
+    point: Point
+    settings: Settings
+    options: Options
+    framework: Framework
+    recorded: Mapping[str, Scalar]  # the settings as the record shows them: flat, and by name
+    hardware: Mapping[str, Scalar]
+    nodes: int  # how many it spans
+    skip: str | None  # why it cannot run
+    axes: Sequence[str]  # the keys that its sweep varies
+    runtime: Runtime
+    # The rest is filled in once the nodes have been asked what they have installed.
+    software: Mapping[str, Scalar] = field(default_factory=dict)
+    pool: str = ""  # the kind of the nodes that run it
+    note: Note | None = None  # for its row, and kept with each of its samples
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Samples share a row only if this is equal."""
+        facts = [self.recorded, self.hardware, self.nodes, self.software]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def label(self) -> str:
+        """Its name in messages: the usual keys, then whichever others the sweep varies."""
+        recorded = self.recorded
+        words = [str(recorded[key]) for key in ("model", "strategy") if recorded[key]]
+        words.append(f"gpus={self.settings.gpus}")
+        for key in self.axes:
+            if key not in ("model", "strategy", "gpus") and recorded.get(key) is not None:
+                words.append(f"{key}={recorded[key]}")
+        return " ".join(words)
+
+    @property
+    def placeholders(self) -> dict[str, Scalar]:
+        return commands.values(self.settings, self.recorded) if self.settings.command else {}
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.settings.gpus // self.nodes
+
+    @property
+    def wants_max_batch(self) -> bool:
+        return self.recorded["batch_size"] == "max"
+
+    @property
+    def environment(self) -> str | None:
+        """The worker environment whose package it cannot do without."""
+        if self.framework.runs_own_loop:
+            return self.framework.environment
+        xla = self.framework.xla_environment if self.settings.compile == "xla" else None
+        return self.settings.strategy.traits.environment or xla
+
+    @property
+    def unit(self) -> str:
+        return "images" if self.settings.model.takes_images else "examples"
+
+
+def distinct(trials: Iterable[Trial]) -> list[Trial]:
+    """The cpu profile, or a key that a model does not have, can make two points one trial."""
+    unique: dict[tuple[str, str], Trial] = {}
+    for trial in trials:
+        unique.setdefault((trial.pool, trial.identity), trial)
+    return list(unique.values())

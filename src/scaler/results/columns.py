@@ -1,0 +1,39 @@
+"""The summary's columns, in their released order, and how text is kept as text in them."""
+
+import dataclasses
+import re
+
+from scaler.results.result import Observed
+
+_CLASSIC = (
+    *("framework", "model", "data_type", "batch_size", "gpu", "mean", "std", "max", "min"),
+    *("samples", "ps_server", "variable_update", "strategy", "device", "transport", "precision"),
+    *("compile", "layout", "status", "note"),
+)
+# Worked out from the other columns, so an import ignores them and works them out again.
+DERIVED = (
+    *("ci_low", "ci_high", "speedup", "efficiency", "verdict", "recommended"),
+    *("speedup_low", "speedup_high", "efficiency_low", "efficiency_high", "baseline_gpus"),
+    *("efficient_gpus", "more_samples", "cost_per_million", "flops_per_device", "step_ms"),
+    *(
+        f"{part}_ms{limit}"
+        for part in ("compute", "contention", "communication", "input")
+        for limit in ("", "_low", "_high")
+    ),
+    *("bottleneck", "rank_compute_ms", "allreduce_bytes_per_s"),
+)
+OBSERVED = tuple(field.name for field in dataclasses.fields(Observed))
+_OF_THE_NODES = ("nodes", "worst_link", "images_per_joule", "utilisation")
+COLUMNS = tuple(dict.fromkeys((*_CLASSIC, *DERIVED, *_OF_THE_NODES, *OBSERVED, "series", "unit")))
+CLASSIC_DATA = {"synthetic": "synth", "imagefolder": "real"}
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def guard_formula(text: str) -> str:
+    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguard_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -1,0 +1,425 @@
+"""Every setting, once: its type, its default, a line of help and its tags.
+
+Validation, `--help`, a trial's identity and the lists that reports use are all derived from here.
+A field's type is what the code that acts on it gets. Where a user may give more than that, such as
+`null` for "choose for me", `accepts` says so and `plan/resolve.py` makes the choice.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass
+from typing import Annotated, Any, Literal
+
+from scaler.declaring import Limits, Setting, Tag, declared_in, section, setting, trait
+from scaler.serial import Scalar
+
+Count = Annotated[int, Limits(gt=0)]
+Whole = Annotated[int, Limits(ge=0)]
+Positive = Annotated[float, Limits(gt=0)]
+Amount = Annotated[float, Limits(ge=0)]
+Fraction = Annotated[float, Limits(ge=0, lt=1)]
+ImportPath = Annotated[str, Limits(pattern=r"^[\w.]+:\w+$")]
+NOT_EMPTY = Limits(min_length=1)
+Words = Annotated[list[str | int | float], NOT_EMPTY] | str | None
+
+Hardware = Literal["cuda", "cpu"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Compile = Literal["eager", "graph", "xla", "cuda_graph"]
+Compression = Literal["none", "fp16", "bf16"]
+
+# What a synthetic batch holds. With B the batch, S `input_shape` and C `num_classes`:
+#   classify     normal inputs [B, *S], labels [B] below C
+#   language     tokens [B, *S] below C, labels likewise; the model returns [B, *S, C]
+#   regress      normal inputs [B, *S], normal targets [B, C]
+#   reconstruct  normal inputs [B, *S], which are also the targets
+#   density      inputs [B, *S] uniform on [-5, 5], their standard normal density as targets
+Task = Literal["classify", "language", "regress", "reconstruct", "density"]
+
+PLACEHOLDER = re.compile(r"\{(\{[\w.]+\})\}|\{([A-Za-z_][\w.]*)\}")  # {name}; {{name}} is literal
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The optimizer, with PyTorch's meanings in both frameworks"""
+
+    name: Literal["sgd", "adam", "adamw", "adadelta"] = setting("sgd", "Its kind", Tag.DEFINITION)
+    lr: Positive = setting(0.001, "The learning rate", Tag.DEFINITION)
+    momentum: Fraction = setting(0.9, "The momentum of sgd", Tag.DEFINITION)
+    weight_decay: Amount = setting(0.0, "Decoupled under adamw", Tag.DEFINITION)
+    rho: Fraction = setting(0.9, "The decay of adadelta's averages", Tag.DEFINITION)
+    eps: Positive = setting(1e-8, "The epsilon of adam, adamw and adadelta", Tag.DEFINITION)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The model (its file sets these)"""
+
+    name: str = setting(MISSING, "Its name in tables", Tag.LEADING, Tag.ESSENTIAL, name="model")
+    factory: str = setting(
+        None,
+        "module:function that returns the model, or one for each framework",
+        *(Tag.DEFINITION, Tag.IMPLIED, Tag.SHARES_BATCH),
+        accepts=ImportPath | dict[str, ImportPath] | None,
+        follows=["framework"],
+    )
+    input_shape: tuple[int, ...] = setting(
+        None,
+        "The shape of one example; images are [C,H,W] in either layout",
+        Tag.DEFINITION,
+        accepts=Annotated[list[Count], NOT_EMPTY] | None,
+    )
+    num_classes: int = setting(None, "The width of a label", Tag.DEFINITION, accepts=Count | None)
+    kwargs: Mapping[str, Any] = setting({}, "Passed to the factory", accepts=dict[str, Any])
+    task: Task = setting("classify", "What a synthetic batch holds", Tag.DEFINITION)
+    loss: str = setting(
+        "cross_entropy",
+        "cross_entropy on logits, mse, mae, or module:function of the outputs and the targets",
+        Tag.DEFINITION,
+        accepts=Literal["cross_entropy", "mse", "mae"] | ImportPath,
+    )
+    l1: Amount = setting(0.0, "The loss gains l1 × the sum of |weight|", Tag.DEFINITION)
+    l2: Amount = setting(0.0, "The loss gains l2 × the sum of weight²", Tag.DEFINITION)
+    cudnn: bool = setting(True, "false makes LSTMs use the generic kernel", Tag.QUIET)
+    batch_size: Count = setting(32, "Per device, where batch_size is null", feeds="batch_size")
+    cpu_batch_size: Count | None = setting(None, "The same on CPU devices", feeds="batch_size")
+    optimizer: Optimizer = section(Optimizer, "optimizer.", default=Optimizer())
+
+    @property
+    def takes_images(self) -> bool:
+        return len(self.input_shape) == 3
+
+    def check_logits(self, width: int | None) -> None:
+        """On a GPU, a label beyond the logits is a bare device-side assert, or a NaN loss."""
+        if self.loss == "cross_entropy" and width is not None and width < self.num_classes:
+            raise ValueError(
+                f"the model's last dimension has {width} outputs, and the labels have "
+                f"{self.num_classes} classes. Set model.num_classes={width}."
+            )
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The strategy's traits (its file sets these)"""
+
+    exchanges: bool = trait(True, "It keeps the replicas' weights equal")
+    all_reduces: bool = trait(False, "It does so with the framework's own all-reduce")
+    owns_whole_tensors: bool = trait(False, "Each tensor has one owner, which can be a hot spot")
+    control: bool = trait(False, "It is a control for explain=true, and is never ranked")
+    simplicity: Count | None = trait(None, "Among strategies that tie, the lowest is recommended")
+    position: Count | None = trait(None, "Its place in tables; the others follow by name")
+    needs_gpus: bool = trait(False, "It is refused on a machine without GPUs")
+    waits_on_host: bool = trait(False, "A CUDA graph cannot capture it")
+    process_per_device: bool = trait(False, "It needs that in TensorFlow too")
+    one_node_in: tuple[str, ...] = trait((), "Frameworks in which it cannot span nodes", list[str])
+    cannot_send: tuple[str, ...] = trait((), "Compressions that it lacks", list[Compression])
+    environment: str | None = trait(None, "The worker environment that it needs")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """The strategy (its file sets these)"""
+
+    name: str = setting(MISSING, "Its name in tables", Tag.STRATEGY, Tag.EXCHANGE, name="strategy")
+    ps_server: Literal["cpu", "gpu"] = setting(
+        MISSING, "Where gradients meet", Tag.STRATEGY, Tag.EXCHANGE, name="ps_server"
+    )
+    variable_update: str = setting(
+        MISSING,
+        "Its kind, as in tf_cnn_benchmarks",
+        Tag.STRATEGY,
+        Tag.EXCHANGE,
+        name="variable_update",
+    )
+    implementation: str = setting(
+        MISSING, "module:Class for each framework", Tag.NOT_IN_TRIAL, accepts=dict[str, ImportPath]
+    )
+    traits: Traits = section(Traits, "", default=Traits())
+
+    @property
+    def keeps_replicas_equal(self) -> bool:
+        """The first release's name for the trait, which users' strategies may read."""
+        return self.traits.exchanges
+
+
+@dataclass(frozen=True)
+class Command:
+    """Your own script, with framework=command"""
+
+    argv: tuple[str, ...] = setting(
+        None, "Its arguments, with {placeholders}", Tag.SCRIPT, key="command.argv", accepts=Words
+    )
+    pattern: str | None = setting(
+        None,
+        "A regular expression; its group is the job's throughput",
+        Tag.SCRIPT,
+        key="command.pattern",
+    )
+    log_format: str | None = setting(
+        None,
+        "Or a kind of log that scaler reads",
+        Tag.SCRIPT,
+        key="command.format",
+        feeds="command.pattern",
+    )
+    params: Mapping[str, Scalar] = setting(
+        {}, "Axes of your own: params.NAME fills {NAME}", Tag.SCRIPT, accepts=dict[str, Scalar]
+    )
+
+    @property
+    def names(self) -> set[str]:
+        return {name for word in self.argv for _, name in PLACEHOLDER.findall(word) if name}
+
+    def fill(self, values: Mapping[str, Scalar]) -> tuple[str, ...]:
+        """A value never splits a word, and no shell ever reads one."""
+        return tuple(PLACEHOLDER.sub(lambda m: m[1] or str(values[m[2]]), w) for w in self.argv)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What a trial is (any of these can be an axis, as in gpus=1,2,4,8)"""
+
+    framework: str = setting(
+        MISSING,
+        "The framework's name in tables",
+        *(Tag.LEADING, Tag.PLACEMENT, Tag.SHARES_BATCH, Tag.PICKS_SOFTWARE),
+        key="framework.name",
+        name="framework",
+    )
+    python: str | None = setting(
+        None,
+        "The workers' interpreter; null is a ready environment, or scaler's own",
+        *(Tag.PLACEMENT, Tag.SHARES_BATCH, Tag.PICKS_SOFTWARE, Tag.CIRCUMSTANCE, Tag.IMPLIED),
+        key="framework.python",
+        follows=["strategy", "hardware"],
+    )
+    model: Model = section(Model, "model.")
+    strategy: Strategy = section(Strategy, "strategy.")
+    hardware: Hardware = setting(
+        MISSING,
+        "The kind of device; auto is cuda where there are GPUs",
+        *(Tag.LEADING, Tag.PLACEMENT, Tag.PICKS_SOFTWARE),
+        key="hardware.name",
+        name="hardware",
+        accepts=Literal["auto", "cuda", "cpu"],
+    )
+    gpus: Annotated[int, Limits(gt=0, le=4096)] = setting(
+        1, "The device count", Tag.PLACEMENT, Tag.ESSENTIAL, Tag.SHARES_BATCH
+    )
+    devices: tuple[int | str, ...] | None = setting(
+        None,
+        "GPU indices or UUIDs, as in [0,3]; null picks the best connected",
+        *(Tag.PLACEMENT, Tag.CIRCUMSTANCE),
+        accepts=Annotated[list[Whole | str], NOT_EMPTY] | None,
+    )
+    batch_size: int = setting(
+        None,
+        "Per device; null is the model's own, and max the largest that fits",
+        Tag.LEADING,
+        accepts=Count | Literal["max"] | None,
+        follows=["hardware", "model", "global_batch_size"],
+    )
+    global_batch_size: Count | None = setting(
+        None, "Holds the total fixed instead (strong scaling)", Tag.LEADING
+    )
+    precision: Precision = setting(
+        None,
+        "The arithmetic; null is tf32 where the device has it, else fp32",
+        Tag.LEADING,
+        accepts=Precision | None,
+        follows=["hardware"],
+    )
+    compile: Compile = setting(
+        None,
+        "How the step is compiled; null is the framework's default",
+        Tag.SHARES_BATCH,
+        accepts=Compile | None,
+        follows=["framework"],
+    )
+    layout: Literal["nhwc", "nchw"] = setting(
+        "nhwc", "The order of an image model's tensors in memory"
+    )
+    steps_per_call: Count = setting(1, "Updates in one call to the framework", Tag.QUIET)
+    accumulate: Count = setting(1, "Steps in one exchange and update", Tag.QUIET)
+    bucket_mb: Positive = setting(25.0, "The size of a gradient bucket", Tag.EXCHANGE, Tag.QUIET)
+    compression: Compression = setting(
+        "none", "The type in which gradients travel", Tag.EXCHANGE, Tag.QUIET
+    )
+    data: Literal["synthetic", "imagefolder"] = setting(
+        "synthetic",
+        "One batch on the device, or real images",
+        Tag.INPUT,
+        key="data.name",
+        name="data",
+    )
+    data_path: str | None = setting(
+        None,
+        "Holds CLASS/NAME.jpg, on every node",
+        *(Tag.INPUT, Tag.CIRCUMSTANCE, Tag.IMPLIED),
+        key="data.path",
+    )
+    data_workers: Count | None = setting(
+        None,
+        "Decoders per device; null is the rank's share of the cores",
+        *(Tag.INPUT, Tag.IMPLIED),
+        key="data.workers",
+    )
+    warmup_steps: Whole = setting(10, "Steps before the window", Tag.DURATION, follows=["hardware"])
+    steps: int = setting(
+        None,
+        "Steps in the window; null is min_steps, or as many as fill min_window_s",
+        Tag.DURATION,
+        accepts=Count | None,
+        follows=["hardware"],
+    )
+    min_steps: Count = setting(
+        100,
+        "The fewest, if steps is null",
+        Tag.DURATION,
+        Tag.HARMLESS,
+        feeds="steps",
+        follows=["hardware"],
+    )
+    min_window_s: Amount = setting(
+        2.0, "The shortest window, if steps is null", Tag.DURATION, follows=["hardware"]
+    )
+    seed: Annotated[int, Limits(ge=0, lt=2**31)] = setting(
+        0, "For weights, data and the order of samples", Tag.QUIET, Tag.CIRCUMSTANCE, Tag.HARMLESS
+    )
+    command: Command | None = section(Command, "", default=None)
+
+    @property
+    def steps_in_call(self) -> int:
+        """A step is one batch on every device, so accumulation makes a call longer."""
+        return self.steps_per_call * self.accumulate
+
+
+@dataclass(frozen=True)
+class Framework:
+    """The framework (its file sets these)"""
+
+    compile: Compile | None = setting(
+        None, "Its default; null for a program with its own training loop", feeds="compile"
+    )
+    argv: Any = setting(
+        None,
+        "The arguments of such a program",
+        key="command.argv",
+        accepts=Words,
+        feeds="command.argv",
+    )
+    pattern: str | None = setting(
+        None, "The pattern of its throughput", key="command.pattern", feeds="command.pattern"
+    )
+    log_format: str | None = setting(
+        None, "Or the kind of its log", key="command.format", feeds="command.pattern"
+    )
+    process_per_device: bool = trait(False, "Otherwise one process drives a node's devices")
+    environment: str | None = trait(None, "The worker environment that it needs")
+    gpu_environment: str | None = trait(None, "The one that it uses on GPUs, if that is ready")
+    xla_environment: str | None = trait(None, "The one that compile=xla needs")
+    install: str = trait("", "The command that installs it")
+
+    @property
+    def runs_own_loop(self) -> bool:
+        return self.compile is None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The cluster (all but its name are for cluster=ray)"""
+
+    name: Literal["local", "ray", "none"] = setting(
+        MISSING, "A private Ray, one that exists, or none"
+    )
+    address: str | None = setting(
+        None, "The head's HOST:PORT; null is RAY_ADDRESS, or this machine's"
+    )
+    wait_s: Amount = setting(900.0, "How long to wait for nodes to start or come free")
+    min_gpus: Count | None = setting(
+        None, "GPUs to ask the autoscaler for; null is the largest trial"
+    )
+    retries: Whole = setting(2, "Reruns of a sample that was lost with its node")
+    include: tuple[str, ...] = setting(
+        (), "Globs of files to send, besides *.py and *.sh", accepts=list[str]
+    )
+    interface: str | None = setting(
+        None, "The network between ranks; null is that of the node's Ray address"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How the sweep runs"""
+
+    out: str | None = setting(None, "The results folder, which is resumed; null is runs/DATE-TIME")
+    samples: Count | Literal["auto"] = setting(
+        5, "Samples of each trial; auto goes on until target_ci"
+    )
+    target_ci: Annotated[float, Limits(gt=0, lt=1)] = setting(
+        0.01, "samples=auto stops when the 95% interval is within this fraction"
+    )
+    max_samples: Annotated[int, Limits(ge=2)] = setting(30, "Where samples=auto gives up")
+    max_batch_size: Count = setting(65536, "Where batch_size=max stops looking")
+    timeout_s: Positive = setting(900.0, "The deadline of one sample, start-up included")
+    explain: bool = setting(False, "Add the controls that say why a trial does not scale")
+    profile: bool = setting(False, "Save a trace of each trial, from a sample that is not counted")
+    dry_run: bool = setting(False, "Print the grid and an estimate, and run nothing")
+    price: Positive | None = setting(None, "Per GPU-hour, for that estimate")
+    preflight: bool = setting(True, "Check links and strategies before a sweep on several GPUs")
+    fail_fast: bool = setting(False, "Stop at the first sample that fails")
+    mirror: str | None = setting(None, "A URL to which out is copied after every sample")
+    oversubscribe: bool = setting(False, "Allow more CPU devices than cores")
+    start_method: Literal["fork", "spawn"] = setting("fork", "spawn imports again in every rank")
+    cpu_profile: Mapping[str, Any] = setting(
+        {},
+        "Defaults on CPU devices (its file sets these)",
+        key="hardware.profile",
+        accepts=dict[str, Any],
+    )
+    cluster: Cluster = section(Cluster, "cluster.")
+
+
+KEYS: Mapping[str, Setting] = {
+    declared.key: declared
+    for declared in (
+        *declared_in(Settings),
+        *declared_in(Options, "", Tag.NOT_IN_TRIAL),
+        *declared_in(Framework, "framework."),
+    )
+}
+
+# These are recorded with the settings, but scaler works them out.
+_SOURCE_TAGS = frozenset({Tag.SOURCE, Tag.DEFINITION, Tag.IMPLIED, Tag.SHARES_BATCH})
+_SOURCES = (
+    Setting("", "model.source", None, "The factory's code", _SOURCE_TAGS, follows=["framework"]),
+    Setting("", "command.source", None, "The script's code", _SOURCE_TAGS),
+)
+# Those that can be part of a trial, by the names that they have in the record.
+IN_TRIAL: Mapping[str, Setting] = {
+    each.name: each for each in (*KEYS.values(), *_SOURCES) if Tag.NOT_IN_TRIAL not in each.tags
+}
+
+
+@functools.cache
+def tagged(*tags: Tag) -> tuple[str, ...]:
+    """The names of a trial's settings that have any of `tags`, in the order of this file."""
+    return tuple(name for name, each in IN_TRIAL.items() if each.tags.intersection(tags))
+
+
+def declaration_of(key: str) -> Setting | None:
+    """Also of a group, as in `model=vgg16`, and of a key in a mapping, as in `params.lr`."""
+    parents = (key.rsplit(".", depth)[0] for depth in range(key.count(".") + 1))
+    return next((KEYS[k] for k in (f"{key}.name", *parents) if k in KEYS), None)
+
+
+def is_unremarkable(name: str, value: Scalar) -> bool:
+    """Whether a heading can leave this value out."""
+    if name == "min_window_s":
+        return value == 0  # `steps` was fixed, and the heading shows that
+    return name in tagged(Tag.QUIET) and value == IN_TRIAL[name].default
+
+
+def cuts_at_buckets(framework: Scalar, compile: Scalar) -> bool:
+    """Whether the step is compiled in pieces, one for each bucket."""
+    return (framework, compile) == ("torch", "graph")

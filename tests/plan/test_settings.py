@@ -1,0 +1,105 @@
+"""All that is derived from the declarations in `scaler.settings`."""
+
+import json
+import re
+
+import pydantic
+import pytest
+from planned import CPUS, gpus, trials
+from records import around, trial, write
+
+from scaler.declaring import Tag
+from scaler.errors import UsageError
+from scaler.plan.schema import literals
+from scaler.settings import KEYS
+
+BUILT_IN = ("model=resnet50", "data=imagefolder", "data.path=pictures")
+SCRIPT = ("framework=command", "command.argv=train.sh", r"command.pattern=(\d+)")
+# Each pair as Hydra's grammar spells it, and the first of it as Python does.
+PAIRS = {
+    "1,2": 1,
+    "2,3": 2,
+    "0.25,0.5": 0.25,
+    "true,false": True,
+    "[3,8,8],[3,9,9]": [3, 8, 8],
+    "[fp16],[bf16]": ["fp16"],
+    "'a:b','a:c'": "a:b",
+    "{torch:'a:b'},{torch:'a:c'}": {"torch": "a:b"},
+}
+OWN_PAIRS = {
+    "devices": "[0],[1]",
+    "hardware.name": "cuda,cpu",
+    "command.pattern": "'(a)','(b)'",
+    "framework.name": "torch,tensorflow",
+}
+
+
+def two_values(declared):
+    if declared.key in OWN_PAIRS:
+        return OWN_PAIRS[declared.key]
+    adapter = pydantic.TypeAdapter(declared.accepts)
+    words = literals(declared.accepts)[:2]
+    for pair, value in (PAIRS | {",".join(words): "".join(words[:1])}).items():
+        try:
+            adapter.validate_python(value, strict=True)
+        except pydantic.ValidationError:
+            continue
+        return pair
+    raise AssertionError(f"add a pair of values for {declared.key} to PAIRS")
+
+
+@pytest.mark.parametrize("base", [BUILT_IN, SCRIPT], ids=["built-in", "script"])
+@pytest.mark.parametrize("key", KEYS)
+def test_two_values_are_never_merged_into_one_trial(key, base):
+    axis = f"{key}={two_values(KEYS[key])}"
+    machine = CPUS if "cpu_" in key else gpus(2)
+    try:
+        found = trials(*base, axis, on=machine)
+    except UsageError as error:
+        # A built-in model can vary all that is part of its trial.
+        is_a_scripts = "command." in key or key == "params"
+        assert base == SCRIPT or is_a_scripts or Tag.NOT_IN_TRIAL in KEYS[key].tags, error
+    else:
+        assert len({each.identity for each in found}) == 2 or Tag.NOT_IN_TRIAL in KEYS[key].tags
+
+
+def test_a_scripts_seeds_are_trials_if_it_is_told_of_them_and_an_error_if_not():
+    assert len(trials(*SCRIPT, "command.argv=train.sh --seed {seed}", "seed=1,2,3")) == 3
+    assert len(trials(*SCRIPT, "seed=1")) == 1
+    with pytest.raises(UsageError, match=r"Put \{seed\} in command.argv"):
+        trials(*SCRIPT, "seed=1,2,3")
+
+
+def test_help_has_every_key_with_its_line(command):
+    text = command("--help")
+    for key, declared in KEYS.items():
+        assert re.search(rf"^  {re.escape(key)}[= ]", text, re.MULTILINE)
+        assert declared.help in " ".join(text.split())
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_record_from_before_a_setting_gets_its_default(tmp_path, summary):
+    samples = trial(around(100))
+    for sample in samples:
+        sample.settings.pop("accumulate", None)
+    rows = summary(write(tmp_path, samples, trial(around(150), accumulate=4)))
+    assert [(row["accumulate"], row["mean"]) for row in rows] == [(1, 100), (4, 150)]
+
+
+def test_a_strategy_is_one_file_and_its_traits_decide(tmp_path):
+    (tmp_path / "strategy").mkdir()
+    stated = {"name": "mine", "ps_server": "gpu", "variable_update": "gossip"}
+    stated |= {
+        "implementation": {"torch": "a:B"},
+        "cannot_send": ["fp16"],
+        "one_node_in": ["torch"],
+    }
+    (tmp_path / "strategy/mine.yaml").write_text(json.dumps(stated))
+    grid = ("strategy=mine", "gpus=2,4", "compression=none,fp16", "cluster=ray")
+    found = trials(f"--config-dir={tmp_path}", *grid, on=gpus(2), nodes=2)
+    assert [each.skip for each in found] == [
+        None,
+        "strategy=mine has no fp16 compression",
+        "strategy=mine runs on one node in torch",
+        "strategy=mine has no fp16 compression",
+    ]

@@ -1,0 +1,85 @@
+"""`report.html` in a real browser."""
+
+import shutil
+
+import pytest
+from records import around, sweep, trial, write
+
+from scaler.report.folder import publish
+
+NAME = "<script>document.title='ran'</script>"
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    """The page, its address, and every request and error that opening it caused."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    names = ("chromium", "chromium-browser", "google-chrome")
+    executable = next(filter(None, map(shutil.which, names)), None)
+    if executable is None:
+        pytest.skip("needs Chromium on PATH")
+    inventory = {"details": {"node-1": {"cpu": "<b>EPYC</b>"}}}
+    named = trial(around(90), model=NAME, strategy=NAME, sample=inventory)
+    folder = write(tmp_path_factory.mktemp("report"), sweep(model=NAME), named)
+    publish(folder)
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=executable, args=OFFLINE)
+        page, events = browser.new_page(), []
+        page.on("request", lambda request: events.append(request.url))
+        page.on("pageerror", lambda error: events.append(error.message))
+        page.on("console", lambda message: events.append(message.text))
+        address = (folder / "report.html").as_uri()
+        page.goto(address)
+        yield page, address, events
+        browser.close()
+
+
+def test_it_makes_no_request_and_has_no_error(opened):
+    _, address, events = opened
+    assert events == [address]
+
+
+def test_it_has_every_part_with_the_recommendation_first(opened):
+    page = opened[0]
+    assert page.locator("h2").first.inner_text() == "Recommendation"
+    assert page.locator("figure svg").count() == 5
+    text = page.locator("main").text_content()
+    for part in ("rank 1 fell over", "software.torch", "scaler +sweep=demo", "accumulate=1,4"):
+        assert part in text
+
+
+def test_names_stay_text(opened):
+    page = opened[0]
+    assert page.locator("script").count() == 1 and page.locator("b").count() == 0
+    assert page.title() == f"Scaling report: {NAME}"
+    assert NAME in page.locator("figure svg").first.text_content()
+
+
+def test_a_click_sorts_by_value_and_another_reverses_it(opened):
+    table = opened[0].locator("table").first
+
+    def sorted_cells():
+        table.get_by_role("button", name="images/sec").click()
+        return [text.split()[0] for text in table.locator("td:nth-child(3)").all_inner_texts()]
+
+    for reverse in (False, True):
+        cells = sorted_cells()
+        figures = [float(cell.replace(",", "")) for cell in cells[:-2]]
+        assert figures == sorted(figures, reverse=reverse)
+        assert set(cells[-2:]) == {"failed", "skipped"}
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_page_does_not_scroll_sideways(opened, width):
+    page = opened[0]
+    page.set_viewport_size({"width": width, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -1,0 +1,79 @@
+"""`scaler compare`."""
+
+import json
+
+import pytest
+from records import around, sweep, trial, unmeasured, write
+
+GATE = "--fail-on-regression"
+
+
+@pytest.fixture
+def compare(tmp_path, command):
+    def run(old, new, *options, status=0):
+        sides = write(tmp_path / "old", old), write(tmp_path / "new", new)
+        return command("compare", *sides, *options, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("new", "outcome", "status"),
+    [
+        (trial(around(100)), "same", 0),
+        (trial(around(98)), "same", 0),
+        (trial(around(90)), "slower", 1),
+        (trial(around(110)), "faster", 0),
+        (trial(around(92, 0.3)), "unsettled", 0),
+        (trial(around(100, 0.3)), "unsettled", 0),
+        (trial([50]), "unknown", 0),
+        (unmeasured("oom", "no room"), "broken", 1),
+        (unmeasured("skipped", "unsupported"), "broken", 1),
+    ],
+)
+def test_the_gate(compare, new, outcome, status):
+    assert f"1 matched trial: 1 {outcome}." in compare(trial(around(100)), new, GATE, status=status)
+
+
+def test_the_change_its_interval_the_environment_and_unmatched_rows(compare):
+    upgraded = {"software": {"torch": "2.11"}, "machine": {"device": "H100"}, "model.source": "b"}
+    old = trial(around(100)) + trial(around(1), gpus=4)
+    text = compare(old, trial(around(80), **upgraded) + trial(around(1), gpus=8, **upgraded))
+    assert "-20.0%  -20.4% to -19.6%  slower" in text
+    assert "software.torch: 2.10 → 2.11" in text and "hardware.device: NVIDIA A100 → H100" in text
+    assert "Only in OLD\n  4 GPUs" in text and "Only in NEW\n  8 GPUs" in text
+
+
+def test_an_override_can_be_tried_and_compared(compare):
+    text = compare(trial(around(100)), trial(around(130), compression="fp16"))
+    assert "+30.0%" in text and "compression: none → fp16" in text
+    assert "--ignore compression" in compare([], [], GATE, status=2)
+    assert "1 faster" in compare([], [], GATE, "--ignore", "compression")
+
+
+def test_a_gate_with_nothing_to_check_does_not_pass(compare):
+    assert "nothing to check" in compare(trial([1]), trial([1], model="vgg16"), GATE, status=2)
+
+
+def test_the_latest_version_in_a_folder_is_the_one_compared(compare):
+    new = trial(around(100)) + trial(around(50), **{"model.source": "edited"})
+    assert "1 slower" in compare(trial(around(100)), new, GATE, status=1)
+
+
+def test_gpu_types_are_matched_with_their_own_kind(compare):
+    both = trial(around(100)) + trial(around(20), machine={"device": "T4"})
+    assert "2 same" in compare(both, both[::-1], GATE)
+
+
+def test_a_table_is_matched_on_what_it_states_unless_that_fits_several_rows(tmp_path, command):
+    table = tmp_path / "old.csv"
+    table.write_text("model,gpu,mean,std,samples\nresnet50,1,100,0.5,5\n")
+    new = write(tmp_path / "new", trial(around(100)))
+    assert "1 same" in command("compare", table, new)
+    assert "No trial matches" in command("compare", table, write(new, trial([1], precision="fp16")))
+
+
+def test_json_and_markdown(compare):
+    document = json.loads(compare(sweep(), sweep(), "--format", "json"))
+    assert len(document["matched"]) == 18 and document["matched"][0]["change"] == 0
+    assert "**18 matched trials: 16 same, 2 not run.**" in compare([], [], "--format", "md")

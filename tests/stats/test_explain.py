@@ -1,0 +1,129 @@
+"""The split of a step's time, its bottleneck, and advice."""
+
+import pytest
+from records import around, one, trial, write
+
+from scaler.results.sample import GpuTelemetry
+from scaler.stats.diagnosis import PARTS
+
+REAL = {"data": "imagefolder", "data.path": "/images", "data.workers": 2}
+
+
+def stepping(ms, gpus, noise=0.004, **fields):
+    return trial(around(1000 * gpus * 32 / ms, noise), gpus=gpus, **fields)
+
+
+def explained(alone, together, synthetic, real=None, ranks=None, noise=0.004, **settings):
+    """A trial on 4 devices and its controls, with these step times."""
+    measured = {"allreduce_ms": 10.0} | ({"rank_ms": ranks} if ranks else {})
+    return [
+        *stepping(alone, 1, noise, strategy="independent", **settings),
+        *stepping(together, 4, noise, strategy="independent", measured=measured, **settings),
+        *stepping(synthetic, 4, noise, strategy="ps_gpu", bucket_mb=5.0, **settings),
+        *(stepping(real, 4, noise, strategy="ps_gpu", bucket_mb=5.0, **REAL) if real else ()),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("samples", "bottleneck", "override"),
+    [
+        (explained(100, 101, 160), "communication", "compression=none,fp16"),
+        (explained(100, 101, 115, 200), "input", "data.workers=2,4"),
+        (explained(100, 200, 205, machine={"cores": 2}), "contention", "gpus=2"),
+        (explained(100, 200, 205, ranks=(200, 110, 198, 199)), "contention", "profile=true"),
+        (explained(100, 200, 205, ranks=(100, 101, 200, 99)), "straggler", "'devices=[4,5,6,7]'"),
+        (explained(200, 201, 204, ranks=(200, 101, 100, 99)), "straggler", "profile=true"),
+        (explained(100, 102, 108), "none", None),
+        (explained(100, 101, 130, noise=0.3), "none", "samples=auto"),
+    ],
+)
+def test_each_cause_is_named_and_the_parts_add_up(
+    tmp_path, summary, command, samples, bottleneck, override
+):
+    folder = write(tmp_path, samples)
+    row = max((r for r in summary(folder) if r["strategy"] == "ps_gpu"), key=lambda r: r["step_ms"])
+    assert row["bottleneck"] == bottleneck
+    assert sum(row[f"{part}_ms"] for part in PARTS) == pytest.approx(row["step_ms"])
+    for part in PARTS:
+        assert row[f"{part}_ms_low"] <= row[f"{part}_ms"] <= row[f"{part}_ms_high"]
+    advice = " ".join(command("report", folder).partition("Advice")[2].split())
+    assert override in advice if override else not advice
+
+
+def test_the_parts_are_the_differences_between_the_controls(tmp_path, summary):
+    rows = summary(write(tmp_path, explained(100, 110, 140, 190, ranks=(110, 109, 108, 107))))
+    row = one(rows, data_type="real")
+    assert [row[f"{part}_ms"] for part in PARTS] == pytest.approx([100, 10, 30, 50])
+    assert (row["rank_compute_ms"], row["allreduce_bytes_per_s"]) == ("110 109 108 107", 1e10)
+
+
+def test_a_compiled_graph_has_controls_that_are_cut_at_the_same_buckets(tmp_path, summary):
+    compiled = {"compile": "graph", "strategy": "independent", "bucket_mb": 5.0}
+    cut_finely = [*stepping(120, 1, **compiled), *stepping(120, 4, **compiled)]
+    rows = summary(write(tmp_path, cut_finely, explained(100, 100, 130, compile="graph")))
+    row = one(rows, strategy="ps_gpu")
+    assert (row["compute_ms"], row["communication_ms"]) == pytest.approx((120, 10))
+
+
+def test_strong_scaling_uses_the_controls_of_the_same_batch_per_device(tmp_path, summary):
+    strong = stepping(150, 4, global_batch_size=128)
+    other_batch = trial(around(9), strategy="independent", batch_size=128)
+    rows = summary(write(tmp_path, other_batch, explained(100, 110, 140), strong))
+    assert one(rows, global_batch_size=128)["communication_ms"] == pytest.approx(40)
+
+
+def test_controls_of_other_settings_explain_nothing(tmp_path, summary):
+    rows = summary(write(tmp_path, explained(100, 110, 140), stepping(150, 4, precision="fp16")))
+    assert one(rows, precision="fp16")["compute_ms"] is None
+
+
+def test_single_samples_are_split_but_name_no_bottleneck(tmp_path, summary):
+    rows = summary(write(tmp_path, explained(100, 101, 160)[::5]))
+    assert one(rows, strategy="ps_gpu", bottleneck=None)["communication_ms"] == pytest.approx(59)
+
+
+def poorly_scaling(**fields):
+    return stepping(100, 1, **fields) + stepping(200, 4, **fields)
+
+
+THROTTLED = {"telemetry": (GpuTelemetry("a", 1.0, throttled=("thermal",)),)}
+
+
+@pytest.mark.parametrize(
+    ("samples", "evidence", "override"),
+    [
+        (poorly_scaling(), "efficiency is 50%", "explain=true"),
+        (poorly_scaling(link="SYS"), "(SYS) crosses two sockets", "devices=[4,5,6,7]"),
+        (
+            poorly_scaling(strategy="ps_gpu", measured={"largest_tensor_bytes": 62_000_000}),
+            "62% of the variables",
+            "strategy=ps_gpu,allreduce",
+        ),
+        (stepping(2, 1), "only 2 ms", "compile=eager,cuda_graph"),
+        (stepping(2, 1, framework="tensorflow", compile="graph"), "2 ms", "steps_per_call=1,20"),
+        (stepping(2, 1, measured={"parameters": 2701}), "2,701 parameters", "hardware=cuda,cpu"),
+        (stepping(50, 1, measured={"lstm_kernel": "generic"}), "generic", "model.cudnn=true"),
+        (stepping(50, 1, compile="xla"), "XLA ran in tf32", "precision=tf32,fp16"),
+        (stepping(50, 1, layout="nchw", precision="fp16"), "favours nhwc", "layout=nhwc,nchw"),
+        (stepping(50, 1, sample=THROTTLED), "5 of 5 samples (thermal)", "devices=[7]"),
+        (explained(100, 101, 160), "10 ms (10 GB/s)", "accumulate=1,4"),
+    ],
+)
+def test_advice_gives_its_evidence_and_an_override(tmp_path, command, samples, evidence, override):
+    for form in ("table", "md"):
+        text = " ".join(
+            command("report", write(tmp_path / form, samples), "--format", form).split()
+        )
+        advice = text.partition("Advice")[2]
+        assert evidence in advice and override in advice
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        stepping(100, 1) + stepping(104, 4, link="SYS"),
+        stepping(50, 1, hardware="cpu", precision="fp32", measured={"lstm_kernel": "onednn"}),
+    ],
+)
+def test_a_healthy_run_gets_no_advice(tmp_path, command, samples):
+    assert "Advice" not in command("report", write(tmp_path, samples))
