@@ -1,5 +1,3 @@
-import sys
+from scaler.cli import command
 
-from scaler.cli import main
-
-sys.exit(main())
+command()

@@ -1,13 +1,25 @@
 """The `scaler` command. Each subcommand is a module here with a `main(argv) -> int`."""
 
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from scaler.errors import UsageError, suggest
 
 SUBCOMMANDS = ("report", "compare", "doctor", "env")
+# Imports and large grids make many objects and little garbage. Python's default is 700.
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+def command() -> NoReturn:
+    """`main`, in a process of its own."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # on its way out, Python would spend most of a second on the libraries' objects
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ socket closes, however the agent ended, it kills everything that it started.
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -28,9 +29,12 @@ PR_SET_CHILD_SUBREAPER = 36
 def serve(descriptor: int, preload: Sequence[str]) -> None:
     # Orphans become this process's children, even those that start a session of their own.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+    gc.disable()  # collections find nothing during imports, and take a quarter of their time
     for module in preload:
         with contextlib.suppress(Exception):  # the probe imports it again, and reports the error
             importlib.import_module(module)
+    gc.freeze()  # a child that examined these objects would have to copy their pages
+    gc.enable()
 
     with socket.socket(fileno=descriptor) as agent, contextlib.suppress(ConnectionError):
         while True:
