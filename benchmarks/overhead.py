@@ -1,8 +1,9 @@
-"""What scaler itself costs: against a bare DDP loop, against a shell loop, and in planning.
+"""What scaler itself costs: against bare DDP loops, and against a shell loop.
 
-python benchmarks/overhead.py [ddp] [bystanders] [sweep] [plan]
+python benchmarks/overhead.py [ddp] [dicts] [bystanders] [sweep]
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -15,7 +16,7 @@ from datetime import datetime
 from pathlib import Path
 
 import psutil
-from harness import ratio, scaler, seconds, show_ratio, take_turns, throughput
+from harness import ratio, scaler, seconds, show_ratio, sweeps, take_turns, throughput
 
 from scaler.results.record import read_samples
 
@@ -30,9 +31,9 @@ def overrides(settings: dict[str, object]) -> list[str]:
     return ["gpus=2", "strategy=allreduce", *(f"{key}={value}" for key, value in settings.items())]
 
 
-def torchrun(settings: dict[str, object]) -> list[str]:
+def torchrun(settings: dict[str, object], baseline: str = "ddp") -> list[str]:
     launcher = Path(sys.executable).with_name("torchrun")
-    script = Path(__file__).parent / "baselines/ddp.py"
+    script = Path(__file__).absolute().parent / f"baselines/{baseline}.py"
     options = ["--nproc-per-node=2", "--master-addr=127.0.0.1"]
     return [str(launcher), *options, str(script), json.dumps(settings)]
 
@@ -55,6 +56,20 @@ def ddp() -> None:
     theirs, *figures = take_turns(sides, 24)
     for cluster, mine in zip(CLUSTERS, figures, strict=True):
         show_ratio(f"images/sec, allreduce with cluster={cluster} ÷ bare DDP", mine, theirs)
+
+
+def dicts() -> None:
+    """The language model of `examples/`, whose batches are dicts."""
+    settings = {"batch_size": 2, "warmup_steps": 10, "steps": 100}
+    command = torchrun(settings, "language_model")
+
+    def bare() -> float:
+        return float(subprocess.check_output(command, env=LOOPBACK, stderr=subprocess.DEVNULL))
+
+    with contextlib.chdir(Path(__file__).parents[1] / "examples"), sweeps() as measure:
+        arguments = ("--config-dir=conf", "model=language_model", *overrides(settings))
+        name = "tokens/sec, the dict-batch example ÷ its bare loop"
+        ratio(name, lambda: throughput(measure(*arguments)), bare, 16)
 
 
 def bystanders() -> None:
@@ -105,18 +120,7 @@ def sweep() -> None:
     print(f"overhead per sample: {statistics.median(overheads):.2f} s")
 
 
-def plan() -> None:
-    grid = [
-        "model=inception3,resnet50,resnet152,vgg16,alexnet",
-        "strategy=ps_cpu,ps_gpu,replicated_cpu,replicated_gpu,allreduce",
-        "gpus=1,2,4,8",
-        "batch_size=range(1,11)",
-    ]
-    times = [seconds(scaler(*grid, "dry_run=true")) for _ in range(5)]
-    print(f"1,000 trials planned in {statistics.median(times):.2f} s, start-up included")
-
-
 if __name__ == "__main__":
-    parts = {"ddp": ddp, "bystanders": bystanders, "sweep": sweep, "plan": plan}
+    parts = {"ddp": ddp, "dicts": dicts, "bystanders": bystanders, "sweep": sweep}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -87,7 +87,7 @@ def main() -> None:
                 *("framework=tensorflow", f"model={name}", f"batch_size={batch}"),
                 *(f"warmup_steps={warmup_steps}", f"steps={steps}"),
             )
-            factory = plan_sweep(settings).configs[0].model.factory["tensorflow"]
+            factory = plan_sweep(settings).configs[0]["model.factory"]["tensorflow"]
             bare = functools.partial(
                 on_core, core, bare_loop, name, factory, batch, warmup_steps, steps
             )

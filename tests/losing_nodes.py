@@ -16,6 +16,9 @@ class Cluster:
     def replacements(self, lost):
         return [self.spares.pop(0)] if self.spares else []
 
+    def hurry(self):
+        """Its agents always answer."""
+
     def sweep(self, folder, *overrides):
         common = ["cluster=ray", "hardware=cpu", "samples=1", f"out={folder / 'r'}"]
         sweep = Sweep(plan_sweep([*common, *overrides]))

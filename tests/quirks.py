@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch._dynamo.utils import counters
 
-from scaler.worker.torch import data
+from scaler.worker.torch.workloads import images
 
 
 def like_conda():
@@ -59,13 +59,13 @@ def autotuned(first_mb, later_mb):
 
 
 def slow_to_decode(seconds):
-    decode = data.Decoder.__getitem__
+    decode = images.Decoder.__getitem__
 
     def slowly(decoder, index):
         time.sleep(seconds)
         return decode(decoder, index)
 
-    data.Decoder.__getitem__ = slowly
+    images.Decoder.__getitem__ = slowly
     return specimens.convolutional()
 
 

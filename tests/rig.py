@@ -1,6 +1,7 @@
 """Real sweeps and real ranks for tests, without starting a fork server for each."""
 
 import contextlib
+import dataclasses
 import os
 import subprocess
 import sys
@@ -17,10 +18,11 @@ from scaler.experiment.sampler import Sampler
 from scaler.experiment.sweep import Sweep
 from scaler.node.agent import Agent, Question
 from scaler.plan import plan_sweep
+from scaler.plan.resolve import Resolver
 from scaler.results.record import RECORD, Record, read_samples
 from scaler.serial import revive
 from scaler.worker.spec import Runtime
-from scaler.worker.workload import Verification
+from scaler.worker.trainer import Verification
 
 TESTS = Path(__file__).parent
 
@@ -45,6 +47,18 @@ def run_scaler(*arguments, cwd, env=None):
     )
 
 
+def start(*arguments, cwd, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    environment = scaler_environment({"TERM": "xterm", **options.pop("env", {})})
+    return psutil.Popen(
+        scaler_command(*arguments),
+        cwd=cwd,
+        env=environment,
+        start_new_session=True,
+        **pipes | options,
+    )
+
+
 class RankFailed(Exception):
     def __init__(self, failure, logs=""):
         super().__init__(f"{failure.status}: {failure.message}\n{logs}")
@@ -59,6 +73,7 @@ class Rig:
     def __init__(self, folders, hardware="cpu", simulation=None):
         self._folders = folders
         self._simulation = simulation
+        self._home = TESTS
         self.defaults = (*self.DEFAULTS, f"hardware={hardware}")
         with self.inside():
             self.cluster = OneMachine(Agent())
@@ -66,9 +81,19 @@ class Rig:
         self.folder = None  # of the last sweep
 
     @contextlib.contextmanager
+    def working_in(self, folder):
+        """As if the user were in `folder`, and not in `tests/`."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self, "_home", folder)
+            patch.setattr(self.agent, "_folder", folder)
+            vars(self.agent).pop("_code_folders", None)
+            yield
+        vars(self.agent).pop("_code_folders", None)
+
+    @contextlib.contextmanager
     def inside(self):
         """In `tests/`, and on this rig's machine. Use `agent` and `cluster` only in here."""
-        with contextlib.chdir(TESTS), pytest.MonkeyPatch.context() as patch:
+        with contextlib.chdir(self._home), pytest.MonkeyPatch.context() as patch:
             if self._simulation:
                 self._simulation.nvml.load(patch)
                 for name, value in self._simulation.env.items():
@@ -99,6 +124,16 @@ class Rig:
             raise RankFailed(failure, reports[0].logs[f"rank{failure.rank}.log"])
         return [revive(Verification, result) for result in reports[0].results]
 
+    def against_ddp(self, *overrides):
+        """By strategy, its weights' distance from plain DDP's, as a share of how far DDP moved."""
+        with self.inside():
+            plan = plan_sweep([*self.defaults, *overrides])
+            trials = Resolver(plan, self.cluster.nodes[0].inventory).trials
+        settings = [dataclasses.asdict(trial.settings) for trial in trials]
+        folder = str(self._home)
+        with self.working_in(TESTS):
+            return self.call("torch", "plain_ddp:compare", settings, folder)
+
     def call(self, framework, function, *arguments, environment=None):
         """Run "module:function" in a new process that has imported `framework`."""
         runtime = Runtime(framework, environments=(environment,) if environment else ())
@@ -123,6 +158,17 @@ def specimen(name, shape="[8]", **kwargs):
         "model.num_classes=4",
         "model.optimizer.lr=0.1",
         "model.batch_size=4",
+        *(f"model.kwargs.{key}={value}" for key, value in kwargs.items()),
+    )
+
+
+def own(factory, batch=None, **kwargs):
+    """The overrides for a model of `workloads`, and for one of its batches."""
+    return (
+        "model=custom",
+        f"model.factory=workloads:{factory}",
+        "batch_size=4",
+        *([f"model.batch=workloads:{batch}"] if batch else []),
         *(f"model.kwargs.{key}={value}" for key, value in kwargs.items()),
     )
 

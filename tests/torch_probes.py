@@ -12,7 +12,8 @@ import torch
 
 from scaler.settings import Model, Optimizer, Settings, Strategy
 from scaler.worker.spec import Job
-from scaler.worker.torch import cuda, data, entry, training
+from scaler.worker.torch import cuda, entry, training
+from scaler.worker.torch.workloads.images import ImageFolder
 
 # DistributedDataParallel rebuilds its buckets in the second update, and waits for the device then.
 SETTLING_UPDATES = 3
@@ -46,11 +47,11 @@ def on_ranks(count, function, *arguments):
 
 def buckets_sent_before_first_layer():
     implementation = "scaler.worker.torch.strategies.device:DeviceReplicated"
-    workload = training.Training(make_job(implementation, hardware="cpu", gpus=1))
-    strategy, before = workload.strategy, []
+    trainer = training.Training(make_job(implementation, hardware="cpu", gpus=1))
+    strategy, before = trainer.strategy, []
     strategy.exchange = mock.Mock(wraps=strategy.exchange)
     strategy.parameters[0].register_hook(lambda _: before.append(strategy.exchange.call_count))
-    workload.call()
+    trainer.call()
     return {"before": before[0], "total": strategy.exchange.call_count}
 
 
@@ -80,7 +81,7 @@ def replay_a_graph(calls):
     torch.cuda.set_stream(torch.cuda.Stream())
     total = torch.zeros((), device="cuda")
     train = mock.Mock(side_effect=lambda batches: total.add_(batches[0][0]))
-    graph = cuda.CudaGraph(train, updates_per_call=4)
+    graph = cuda.CudaGraph(train, updates_per_call=4, batches_change=True)
     batches = (torch.tensor([call, 0.0], device="cuda").unbind() for call in range(calls))
     totals = [graph([batch]).item() for batch in batches]
     return {"python_calls": train.call_count, "totals": totals}
@@ -103,12 +104,12 @@ def _watch_all(rank, count, trials):
     return seen
 
 
-def _watch(workload):
-    job, strategy, outputs = workload.job, workload.strategy, []
+def _watch(trainer):
+    job, strategy, outputs = trainer.job, trainer.strategy, []
     start = _flat_weights(strategy)
-    workload.objective.model.register_forward_hook(lambda _, __, out: outputs.append(out.dtype))
+    trainer.objective.model.register_forward_hook(lambda _, __, out: outputs.append(out.dtype))
     for _ in range(SETTLING_UPDATES):
-        workload.call()
+        trainer.call()
 
     # PyTorch warns of the waits that its operators hide, and not of those that are asked for.
     with (
@@ -118,7 +119,7 @@ def _watch(workload):
     ):
         torch.cuda.set_sync_debug_mode("warn")
         for _ in range(WATCHED_UPDATES):
-            workload.call()
+            trainer.call()
         torch.cuda.set_sync_debug_mode("default")
 
     state = [s["momentum_buffer"] for o in strategy.optimizers for s in o.state.values()]
@@ -162,5 +163,5 @@ def probe_without_gpus():
 def images_seen(folder, rank):
     """Each test image is one flat colour, so a pixel names it."""
     job = make_job("", rank, hardware="cpu", gpus=2, data="imagefolder", data_path=folder)
-    batches = data.ImageFolder(job, training.open_device(job)).take(6)
+    batches = ImageFolder(job, training.open_device(job)).take(6)
     return sorted({round(image[0, 0, 0].item(), 1) for images, _ in batches for image in images})

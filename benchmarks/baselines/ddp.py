@@ -31,10 +31,10 @@ def throughput(
 ) -> float:
     """Examples a second, over all ranks. `strategy="independent"` leaves DDP out."""
     captured = compile == "cuda_graph"
-    device = _join(precision, captured)
+    device = join(precision, captured)
     net, inputs, targets, loss, optimizer = _build(model, batch_size, layout, device, captured)
     if strategy == "allreduce":
-        net = _replicate(net)
+        net = replicate(net)
     if compile == "graph":
         net = torch.compile(net)
     half = HALF_TYPES.get(precision)
@@ -66,7 +66,7 @@ def throughput(
     return dist.get_world_size() * batch_size * steps / (train(steps) - start)
 
 
-def _join(precision: str, captured: bool) -> torch.device:
+def join(precision: str, captured: bool) -> torch.device:
     rank = int(os.environ.get("LOCAL_RANK", 0))
     if torch.cuda.is_available():
         torch.cuda.set_device(device := torch.device("cuda", rank))
@@ -105,7 +105,7 @@ def _build(name: str, batch_size: int, layout: str, device: torch.device, captur
     return net, inputs, targets, torch.nn.CrossEntropyLoss(), sgd
 
 
-def _replicate(net: torch.nn.Module) -> torch.nn.Module:
+def replicate(net: torch.nn.Module) -> torch.nn.Module:
     options = {"broadcast_buffers": False}
     if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters:
         options = {"forward_sync_buffers": False, "batched_grad_copy": True}

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scaler.api import UsageError, load, plot, run
+    from scaler.api import SweepStopped, UsageError, load, plot, run
 
 __version__ = "0.2.0"
-__all__ = ["UsageError", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "load", "plot", "run"]
 
 
 def __getattr__(name: str) -> Any:

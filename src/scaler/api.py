@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from scaler.errors import UsageError
+from scaler.errors import SweepStopped, UsageError
 from scaler.importers import sources
 from scaler.importers.numbers import DecimalMark
 from scaler.report import columns
@@ -14,7 +14,7 @@ from scaler.report.sections import Report, build
 from scaler.results.pooling import read_record
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
-__all__ = ["UsageError", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "load", "plot", "run"]
 
 PathLike = str | os.PathLike[str]
 
@@ -23,6 +23,7 @@ def run(*overrides: str) -> pd.DataFrame:
     """Run a sweep, given as on the command line, and return `load` of its results folder.
 
     A trial that fails is a row with that `status`, not an exception. A dry run has no rows.
+    A sweep that cannot go on, as with a full disk, keeps its samples and raises `SweepStopped`.
     """
     from scaler.experiment.sweep import (
         run_sweep,  # Hydra is slow to import, and `load` does not need it

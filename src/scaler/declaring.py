@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -124,16 +125,27 @@ def declared_in(kind: type, prefix: str = "", *tags: Tag) -> Iterator[Setting]:
 
 def build(kind: type[T], values: Mapping[str, Any], prefix: str = "", **given: Any) -> T:
     """An instance from `values`, which are by key. `given` are fields that are ready-made."""
-    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        if field.name in given:
-            continue
+    keys, sections = _layout(kind, prefix)  # type: ignore[arg-type]
+    for name, key in keys:
+        value = values[key]
+        given.setdefault(name, tuple(value) if type(value) is list else value)
+    for name, inner, inner_prefix in sections:
+        if name not in given:
+            given[name] = build(inner, values, inner_prefix)
+    return kind(**given)
+
+
+@functools.cache
+def _layout(kind: type, prefix: str) -> tuple[list[tuple[str, str]], list[tuple[str, type, str]]]:
+    """Its settings' names with their keys, and its sections' names, classes and prefixes."""
+    keys, sections = [], []
+    for field in dataclasses.fields(kind):
         if "section" in field.metadata:
             inner, inner_prefix = field.metadata["section"]
-            given[field.name] = build(inner, values, prefix + inner_prefix)
+            sections.append((field.name, inner, prefix + inner_prefix))
         else:
-            value = values[_key(field, prefix)]
-            given[field.name] = tuple(value) if isinstance(value, list) else value
-    return kind(**given)
+            keys.append((field.name, _key(field, prefix)))
+    return keys, sections
 
 
 def _key(field: dataclasses.Field[Any], prefix: str) -> str:

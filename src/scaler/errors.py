@@ -12,6 +12,10 @@ class SweepStopped(Exception):
     """A sweep cannot go on. What it measured is kept; the command exits with status 1."""
 
 
+class FailedFast(SweepStopped):
+    """It stopped because the user asked it to, at the first failure."""
+
+
 def suggest(word: str, names: Iterable[str]) -> str:
     """A sentence with the valid name nearest to `word`, or with all of them if none is near."""
     valid = sorted(names)

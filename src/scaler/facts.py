@@ -4,6 +4,7 @@ A worker reports it, the record stores it under the same name, and the summary h
 """
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ class Facts:
     warmup_s: float | None = _fact(over_samples=statistics.median)
     clock: str | None = _fact()  # where step times were read: device or host
     lstm_kernel: str | None = _fact()  # cudnn, onednn or generic; None without an LSTM
+    # Of the whole job, in the row's unit, as a mean over the window.
+    units_per_step: float | None = _fact(math.fsum, statistics.fmean)
     parameters: int | None = _fact()  # trainable
     gradient_bytes: int | None = _fact()  # as they travel, after compression
     largest_tensor_bytes: int | None = _fact()  # likewise

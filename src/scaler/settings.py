@@ -20,6 +20,7 @@ Positive = Annotated[float, Limits(gt=0)]
 Amount = Annotated[float, Limits(ge=0)]
 Fraction = Annotated[float, Limits(ge=0, lt=1)]
 ImportPath = Annotated[str, Limits(pattern=r"^[\w.]+:\w+$")]
+Unit = Annotated[str, Limits(pattern=r"^\w[\w -]*$")]
 NOT_EMPTY = Limits(min_length=1)
 Words = Annotated[list[str | int | float], NOT_EMPTY] | str | None
 
@@ -36,6 +37,7 @@ Compression = Literal["none", "fp16", "bf16"]
 #   density      inputs [B, *S] uniform on [-5, 5], their standard normal density as targets
 Task = Literal["classify", "language", "regress", "reconstruct", "density"]
 
+SHIPPED = ("scaler.", "torchvision.")  # the packages whose versions every row records
 PLACEHOLDER = re.compile(r"\{(\{[\w.]+\})\}|\{([A-Za-z_][\w.]*)\}")  # {name}; {{name}} is literal
 
 
@@ -49,13 +51,18 @@ class Optimizer:
     weight_decay: Amount = setting(0.0, "Decoupled under adamw", Tag.DEFINITION)
     rho: Fraction = setting(0.9, "The decay of adadelta's averages", Tag.DEFINITION)
     eps: Positive = setting(1e-8, "The epsilon of adam, adamw and adadelta", Tag.DEFINITION)
+    factory: ImportPath | None = setting(
+        None, "Or module:function that makes one from the parameters", Tag.DEFINITION
+    )
 
 
 @dataclass(frozen=True)
 class Model:
     """The model (its file sets these)"""
 
-    name: str = setting(MISSING, "Its name in tables", Tag.LEADING, Tag.ESSENTIAL, name="model")
+    name: str = setting(
+        MISSING, "Its name in tables", Tag.LEADING, Tag.ESSENTIAL, Tag.PICKS_SOFTWARE, name="model"
+    )
     factory: str = setting(
         None,
         "module:function that returns the model, or one for each framework",
@@ -78,6 +85,22 @@ class Model:
         Tag.DEFINITION,
         accepts=Literal["cross_entropy", "mse", "mae"] | ImportPath,
     )
+    batch: ImportPath | None = setting(
+        None,
+        "module:function of batch_size that returns any nest of tensors, in place of a task",
+        Tag.DEFINITION,
+    )
+    step: ImportPath | None = setting(
+        None, "module:function of the model and a batch that returns the loss", Tag.DEFINITION
+    )
+    unit: Unit | None = setting(
+        None, "What the rate counts, such as tokens; null is images or examples", Tag.DEFINITION
+    )
+    units_per_example: Positive | ImportPath | None = setting(
+        None, "How many of them, or module:function that counts those of a batch", Tag.DEFINITION
+    )
+    clip_grad_norm: Positive | None = setting(None, "Clip the gradients to this global norm")
+    unused_parameters: bool = setting(False, "Parameters may miss a step", Tag.QUIET)
     l1: Amount = setting(0.0, "The loss gains l1 × the sum of |weight|", Tag.DEFINITION)
     l2: Amount = setting(0.0, "The loss gains l2 × the sum of weight²", Tag.DEFINITION)
     cudnn: bool = setting(True, "false makes LSTMs use the generic kernel", Tag.QUIET)
@@ -88,6 +111,14 @@ class Model:
     @property
     def takes_images(self) -> bool:
         return len(self.input_shape) == 3
+
+    @property
+    def counts_units_itself(self) -> bool:
+        return isinstance(self.units_per_example, str)
+
+    def units_in(self, examples: int) -> float:
+        """Unless the model counts them itself."""
+        return examples * float(self.units_per_example or 1)
 
     def check_logits(self, width: int | None) -> None:
         """On a GPU, a label beyond the logits is a bare device-side assert, or a NaN loss."""
@@ -222,6 +253,9 @@ class Settings:
     global_batch_size: Count | None = setting(
         None, "Holds the total fixed instead (strong scaling)", Tag.LEADING
     )
+    effective_batch_size: Count | None = setting(
+        None, "Examples in one update; accumulate then follows the device count", Tag.LEADING
+    )
     precision: Precision = setting(
         None,
         "The arithmetic; null is tf32 where the device has it, else fp32",
@@ -236,19 +270,25 @@ class Settings:
         accepts=Compile | None,
         follows=["framework"],
     )
-    layout: Literal["nhwc", "nchw"] = setting(
-        "nhwc", "The order of an image model's tensors in memory"
+    # It is "own" where the user makes the batches, and has given neither this nor an image's shape.
+    layout: Literal["nhwc", "nchw", "own"] = setting(
+        "nhwc", "The order of an image model's tensors in memory", accepts=Literal["nhwc", "nchw"]
     )
     steps_per_call: Count = setting(1, "Updates in one call to the framework", Tag.QUIET)
-    accumulate: Count = setting(1, "Steps in one exchange and update", Tag.QUIET)
+    accumulate: Count = setting(
+        1,
+        "Steps in one exchange and update",
+        Tag.QUIET,
+        follows=["effective_batch_size", "batch_size", "global_batch_size"],
+    )
     bucket_mb: Positive = setting(25.0, "The size of a gradient bucket", Tag.EXCHANGE, Tag.QUIET)
     compression: Compression = setting(
         "none", "The type in which gradients travel", Tag.EXCHANGE, Tag.QUIET
     )
-    data: Literal["synthetic", "imagefolder"] = setting(
+    data: Literal["synthetic", "imagefolder", "loader", "replay"] = setting(
         "synthetic",
-        "One batch on the device, or real images",
-        Tag.INPUT,
+        "One batch on the device, real images, your own loader, or its first batches on the device",
+        *(Tag.INPUT, Tag.PICKS_SOFTWARE),
         key="data.name",
         name="data",
     )
@@ -263,6 +303,19 @@ class Settings:
         "Decoders per device; null is the rank's share of the cores",
         *(Tag.INPUT, Tag.IMPLIED),
         key="data.workers",
+    )
+    data_factory: ImportPath | None = setting(
+        None,
+        "module:function of batch_size, replica and replicas that returns the loader",
+        Tag.IMPLIED,
+        key="data.factory",
+        follows=["data"],
+    )
+    env: Mapping[str, Scalar] = setting(
+        {},
+        "env.NAME is an environment variable of the ranks; null unsets it",
+        Tag.PLACEMENT,
+        accepts=dict[str, Scalar],
     )
     warmup_steps: Whole = setting(10, "Steps before the window", Tag.DURATION, follows=["hardware"])
     steps: int = setting(
@@ -292,6 +345,34 @@ class Settings:
     def steps_in_call(self) -> int:
         """A step is one batch on every device, so accumulation makes a call longer."""
         return self.steps_per_call * self.accumulate
+
+    @property
+    def has_own_batches(self) -> bool:
+        """Whether the batches come from the user's code."""
+        return bool(self.data_factory or (self.model.batch and self.data == "synthetic"))
+
+    @property
+    def model_functions(self) -> dict[str, str]:
+        """Each "module:function" that defines the model, by its key."""
+        model = self.model
+        given = {
+            "model.factory": model.factory,
+            "model.loss": model.loss,
+            "model.batch": model.batch,
+            "model.step": model.step,
+            "model.units_per_example": model.units_per_example,
+            "model.optimizer.factory": model.optimizer.factory,
+        }
+        return {key: path for key, path in given.items() if isinstance(path, str) and ":" in path}
+
+    @property
+    def own_functions(self) -> dict[str, str]:
+        """The functions and the strategy's class, by key, that do not come with scaler."""
+        given = self.model_functions | {
+            "data.factory": self.data_factory,
+            "strategy.implementation": self.strategy.implementation,
+        }
+        return {key: path for key, path in given.items() if path and not path.startswith(SHIPPED)}
 
 
 @dataclass(frozen=True)
@@ -394,6 +475,9 @@ _SOURCE_TAGS = frozenset({Tag.SOURCE, Tag.DEFINITION, Tag.IMPLIED, Tag.SHARES_BA
 _SOURCES = (
     Setting("", "model.source", None, "The factory's code", _SOURCE_TAGS, follows=["framework"]),
     Setting("", "command.source", None, "The script's code", _SOURCE_TAGS),
+    Setting("", "data.source", None, "The loader's code", _SOURCE_TAGS, follows=["data"]),
+    Setting("", "strategy.source", None, "The strategy's code", _SOURCE_TAGS, follows=["strategy"]),
+    Setting("", "model.files", None, "The files read that differ between rows", _SOURCE_TAGS),
 )
 # Those that can be part of a trial, by the names that they have in the record.
 IN_TRIAL: Mapping[str, Setting] = {

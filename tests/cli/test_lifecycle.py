@@ -15,7 +15,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from rig import eventually, is_running, recorded, scaler_command, scaler_environment, specimen
+from rig import (
+    eventually,
+    is_running,
+    recorded,
+    scaler_command,
+    scaler_environment,
+    specimen,
+    start,
+)
 
 SLOW_ECHO = (
     "framework=command",
@@ -23,18 +31,6 @@ SLOW_ECHO = (
     r"command.pattern=(\d+) it/s",
     "cluster=none",
 )
-
-
-def start(*arguments, cwd, **options):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    environment = scaler_environment({"TERM": "xterm", **options.pop("env", {})})
-    return psutil.Popen(
-        scaler_command(*arguments),
-        cwd=cwd,
-        env=environment,
-        start_new_session=True,
-        **pipes | options,
-    )
 
 
 def test_the_smoke_sweep_is_quiet_stays_on_loopback_and_leaves_nothing(tmp_path):
@@ -73,6 +69,7 @@ def test_the_smoke_sweep_is_quiet_stays_on_loopback_and_leaves_nothing(tmp_path)
     assert all((out / name).stat().st_size for name in ("scaling.md", "report.html"))
 
 
+@pytest.mark.slow
 def test_kill_9_leaves_no_process_and_loses_no_sample(cli, tmp_path):
     sweep = (*specimen("sleeper", seconds=0.1), "gpus=2", "steps=5", "samples=4", "out=r")
     driver = start(*sweep, cwd=tmp_path)
@@ -131,6 +128,7 @@ def test_a_sweep_ends_with_the_share_of_its_time_that_it_measured(cli, tmp_path)
     assert warming / 100 * seconds == pytest.approx(0.5, rel=0.5)
 
 
+@pytest.mark.slow
 def test_a_fork_server_that_dies_after_its_hand_over_is_reported(cli, tmp_path):
     """The one that was started before it stays alive."""
     for name, script in {"sound": f'exec {scaler_command()[0]} "$@"', "dying": "sleep 8"}.items():

@@ -95,6 +95,7 @@ def test_a_gpu_lost_in_mid_sample_is_not_blamed_on_the_trial(dgx, tmp_path):
     assert recorded(tmp_path / "r") == []
 
 
+@pytest.mark.slow
 def test_gpus_that_the_framework_cannot_use_are_an_error_and_never_a_fallback(cli, dgx, tmp_path):
     run = cli(
         "+sweep=smoke",

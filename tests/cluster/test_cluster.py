@@ -99,6 +99,7 @@ def test_a_wrong_token_and_a_dead_address(two_nodes, cli):
     assert "cannot reach a Ray cluster" in dead.stderr
 
 
+@pytest.mark.slow
 def test_nodes_work_at_once_and_one_may_die_in_mid_sample(two_nodes, tmp_path):
     """Last in this module's use of `two_nodes`, since it kills one."""
     (tmp_path / "train.sh").write_text('sleep 1; echo "$1 it/s"')

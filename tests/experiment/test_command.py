@@ -19,6 +19,7 @@ def script(rig, tmp_path):
 
 
 @pytest.mark.offline
+@pytest.mark.slow
 def test_a_torchrun_script_gives_a_scaling_table(cli, tmp_path):
     (tmp_path / "train.py").write_text(
         "import os, torch, torch.distributed as dist\n"
@@ -109,3 +110,12 @@ def test_two_installations_in_one_sweep(rig, tmp_path):
         sys.executable: len(sys.executable),
         str(other): len(str(other)),
     }
+
+
+def test_arguments_may_be_long_and_a_throughput_may_not_be_absurd(rig):
+    script = ("framework=command", r"command.pattern=^(\S+)$")
+    assert (
+        rig.sample(*script, "command.argv=sh -c 'echo 5' " + f"{'x' * 50_000} " * 4).status == "ok"
+    )
+    for text in ("nan", "1e308"):
+        assert "not a throughput" in rig.sample(*script, f"command.argv=echo {text}").note

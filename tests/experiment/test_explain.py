@@ -27,6 +27,7 @@ def test_nothing_wrong(rig):
     assert explained(rig, *specimen("sleeper", seconds=0.06)).bottleneck == "none"
 
 
+@pytest.mark.slow
 def test_a_huge_gradient_with_little_compute(rig):
     row = explained(rig, *specimen("heavy", elements=8_000_000), "model.optimizer.momentum=0")
     assert row.bottleneck == "communication"
@@ -39,6 +40,7 @@ def test_one_slow_rank(rig, slow_rank):
     assert explained(rig, *model).bottleneck == "straggler"
 
 
+@pytest.mark.slow
 def test_more_ranks_than_cores(rig):
     ranks = 2 * len(os.sched_getaffinity(0))
     if ranks > 16:

@@ -88,6 +88,7 @@ def test_a_strategy_that_cannot_share_its_processes_is_checked_alone(rig, tmp_pa
     assert set(statuses(rig.samples(*SWEEP, "strategy=ps_gpu,mine", *mine)).values()) == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_hang_is_tried_again_without_peer_access_to_name_the_cause(rig, tmp_path, capsys):
     broken = own_strategy(tmp_path, "independent", "HangsWithPeerAccess")
     with pytest.raises(SweepStopped, match="no node passed"):
@@ -98,6 +99,7 @@ def test_a_hang_is_tried_again_without_peer_access_to_name_the_cause(rig, tmp_pa
     assert "in connect" in log.read_text()
 
 
+@pytest.mark.slow
 def test_a_slow_first_try_is_not_blamed_on_the_hardware(rig, tmp_path, capsys):
     slow = own_strategy(tmp_path, "independent", "SlowTheFirstTime")
     assert rig.sample(*SWEEP, "timeout_s=4", *slow).status == "ok"
@@ -118,6 +120,7 @@ def test_an_error_that_is_not_the_links_gets_no_advice_about_them(cli, tmp_path,
     assert "Traceback" in (tmp_path / log).read_text()
 
 
+@pytest.mark.slow
 def test_doctor_keeps_the_log_of_a_check_that_fails(cli, tmp_path, simulated_gpus):
     broken = "strategy.implementation.torch=broken_links:Raises"
     chosen = ("cluster=none", "framework=torch", "strategy=allreduce", "devices=[1,2]")
@@ -171,6 +174,7 @@ def test_nccl_is_told_of_the_interface_between_nodes(nodes, tmp_path, interface,
     assert f"interface {told}" in (tmp_path / "r" / sample.log).read_text()
 
 
+@pytest.mark.slow
 def test_the_one_node_of_three_that_the_others_cannot_reach_is_left_out(nodes, tmp_path, capsys):
     links = own_strategy(tmp_path, "independent", "CannotReachOneAddress")
     cut_off = dataclasses.replace(nodes["faulty"], name="cut off", address="127.0.0.9")
@@ -181,6 +185,7 @@ def test_the_one_node_of_three_that_the_others_cannot_reach_is_left_out(nodes, t
     assert "Node cut off is left out" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_hang_between_nodes_fails_only_the_rows_that_span_them(nodes, tmp_path):
     links = own_strategy(tmp_path, "independent", "HangsBetweenNodes")
     cluster = Cluster([nodes["faulty"], nodes["sound"]])

@@ -14,6 +14,7 @@ if "serve" in sys.orig_argv:
 """
 
 
+@pytest.mark.slow
 def test_where_a_forked_probe_cannot_reach_cuda_ranks_are_spawned(cli, simulated_gpus, tmp_path):
     startup = (TESTS / "simulated_gpus/startup/sitecustomize.py").read_text()
     (tmp_path / "sitecustomize.py").write_text(startup + SPOILS_FORKS)

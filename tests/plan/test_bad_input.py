@@ -1,4 +1,5 @@
 import pytest
+from planned import gpus, trials
 
 from scaler.cli import main
 
@@ -49,6 +50,21 @@ SCRIPT = ["framework=command", "command.pattern=(\\d+)"]
         (["out=/proc/scaler"], "cannot write to out=/proc/scaler"),
         (["--config-dir", "nowhere", "gpus=1"], "is not a folder"),
         (["--gpus=2"], "unrecognized arguments"),
+        (["batch_size=shuffle(range(1,1000000000))"], "has over 100,000 values"),
+        (["out=~nouser/x"], "the home of no known user"),
+        ([*SCRIPT, 'command.argv=""'], "command.argv is empty"),
+        ([*SCRIPT, "command.argv=train {x}", "params.x=模型"], "quote text"),
+        ([*SCRIPT, "command.argv=train {gpus}", "params.gpus=7"], "would hide scaler's own {gpus}"),
+        (["strategy.variable_update=nonsense"], "would only relabel the rows"),
+        (["effective_batch_size=64", "accumulate=2"], "set one of the two"),
+        (["effective_batch_size=100", "batch_size=8"], "not a multiple of the 8 examples"),
+        (["data=loader"], "needs data.factory"),
+        (["data.factory=a:b"], "Add data=loader"),
+        (["model.unit=tokens"], "needs model.units_per_example"),
+        (["model.units_per_example=2048"], "needs model.unit"),
+        (["model.optimizer.factory=a:b", "model.optimizer.lr=1"], "lr would have no effect"),
+        (["env.CUDA_VISIBLE_DEVICES=0"], "Use devices="),
+        (["env.A-B=1"], "not the name of an environment variable"),
         (["reprot"], "Did you mean report?"),
     ],
 )
@@ -63,8 +79,31 @@ def test_it_exits_2_with_the_cause_and_the_fix(arguments, expected, capsys, tmp_
     assert not list(tmp_path.iterdir())
 
 
-def test_a_broken_sweep_file_is_named(tmp_path, capsys):
-    (tmp_path / "sweep").mkdir()
-    (tmp_path / "sweep/mine.yaml").write_text("gpus: [1")
-    assert main(["--config-dir", str(tmp_path), "+sweep=mine"]) == 2
-    assert "cannot read sweep/mine.yaml" in capsys.readouterr().err
+GLOBAL = "# @package _global_\n"
+
+
+@pytest.mark.parametrize(
+    ("group", "text", "expected"),
+    [
+        ("+sweep", "gpus: [1", "cannot read sweep/mine.yaml"),
+        ("+sweep", "hydra: {sweeper: {param: {gpus: 2}}}", "`param:` cannot be under `sweeper:`"),
+        ("+sweep", "hydra: {sweeper: {params: null, gpus: 2}}", "`gpus:` cannot be under"),
+        (
+            "+sweep",
+            "hydra: {sweeper: null, params: {gpus: 2}}",
+            "`params:` cannot be under `hydra:`",
+        ),
+        ("+sweep", "hydra: {sweeper: {params: [gpus: 2]}}", "`params:` must hold KEY: VALUE"),
+        ("+sweep", "defaults: [mine]", "includes itself"),
+        ("model", "model: {factory: 'a:b'}\nbatch_size: 4", "sets batch_size, which is outside"),
+    ],
+)
+def test_a_broken_file_is_named(tmp_path, command, group, text, expected):
+    (folder := tmp_path / group.lstrip("+")).mkdir()
+    (folder / "mine.yaml").write_text(GLOBAL + text)
+    assert expected in command("--config-dir", tmp_path, f"{group}=mine", "dry_run=true", status=2)
+
+
+def test_the_models_batch_replaces_a_shipped_sweeps():
+    planned = trials("+sweep=inception", "model.batch_size=4", on=gpus(8))
+    assert {trial.settings.batch_size for trial in planned} == {4}

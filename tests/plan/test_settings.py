@@ -13,7 +13,8 @@ from scaler.errors import UsageError
 from scaler.plan.schema import literals
 from scaler.settings import KEYS
 
-BUILT_IN = ("model=resnet50", "data=imagefolder", "data.path=pictures")
+BUILT_IN = ("model=resnet50",)
+PICTURES = ["data=imagefolder", "data.path=pictures"]
 SCRIPT = ("framework=command", "command.argv=train.sh", r"command.pattern=(\d+)")
 # Each pair as Hydra's grammar spells it, and the first of it as Python does.
 PAIRS = {
@@ -31,6 +32,16 @@ OWN_PAIRS = {
     "hardware.name": "cuda,cpu",
     "command.pattern": "'(a)','(b)'",
     "framework.name": "torch,tensorflow",
+    "model.unit": "clips,graphs",
+    "effective_batch_size": "256,512",
+}
+# Without these, the key would be refused as having no effect.
+COMPANIONS = {
+    "model.units_per_example": ["model.unit=tokens"],
+    **dict.fromkeys(("data.name", "data.path", "data.workers"), PICTURES),
+    "data.factory": ["data=loader"],
+    "strategy.ps_server": ["strategy.implementation.torch=a:B"],
+    "strategy.variable_update": ["strategy.implementation.torch=a:B"],
 }
 
 
@@ -54,7 +65,7 @@ def test_two_values_are_never_merged_into_one_trial(key, base):
     axis = f"{key}={two_values(KEYS[key])}"
     machine = CPUS if "cpu_" in key else gpus(2)
     try:
-        found = trials(*base, axis, on=machine)
+        found = trials(*base, *COMPANIONS.get(key, ()), axis, on=machine)
     except UsageError as error:
         # A built-in model can vary all that is part of its trial.
         is_a_scripts = "command." in key or key == "params"

@@ -6,6 +6,7 @@ from pathlib import Path
 from rig import TESTS, recorded
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_a_sweep_from_another_folder(tmp_path):
     def run(*command, cwd=tmp_path):
         return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout

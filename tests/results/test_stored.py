@@ -19,3 +19,8 @@ def test_it_opens_whole(version):
     ]
     stored = [line["measurement"]["throughput"] for line in lines if line["measurement"]]
     assert sorted(scaler.load(folder)["mean"].dropna()) == sorted(stored) != []
+
+
+def test_format_1_is_given_its_units_per_step():
+    rows = scaler.load(TESTS / "formats/1").dropna(subset="units_per_step")
+    assert list(rows["units_per_step"]) == list(rows["gpu"] * rows["batch_size"]) != []

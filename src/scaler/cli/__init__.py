@@ -1,5 +1,6 @@
 """The `scaler` command. Each subcommand is a module here with a `main(argv) -> int`."""
 
+import errno
 import gc
 import importlib
 import os
@@ -25,16 +26,31 @@ def command() -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+        return status
     except UsageError as error:
         print(f"scaler: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # `scaler report | head`. Without the redirection Python complains again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()  # as in `scaler report | head`
         return 0
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        discard_output()
+        print(
+            f"scaler: cannot write {error.filename or 'the output'}: {error.strerror}.",
+            file=sys.stderr,
+        )
+        return 1
+
+
+def discard_output() -> None:
+    """After a write has failed. Otherwise Python tries it again as it exits, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(args: list[str]) -> int:

@@ -1,11 +1,11 @@
 """`scaler KEY=VALUE...`: run a sweep and print its table."""
 
-import contextlib
 import signal
 import sys
 import time
 from types import FrameType
 
+from scaler.cli import discard_output
 from scaler.cli.help import help_text
 from scaler.plan import plan_sweep
 from scaler.plan.overrides import is_literal
@@ -46,13 +46,15 @@ def main(argv: list[str]) -> int:
         status = sweep.run()
     except KeyboardInterrupt:
         status = 130
-    with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
-        if sweep.has_results:
-            from scaler.report.terminal import show
+    if sweep.has_results:
+        from scaler.report.terminal import show
 
+        try:
             show(sweep.folder)
-            sweep.reporter.say(f"Results are in {sweep.folder}")
-            sweep.reporter.sum_up()
+        except OSError:  # a closed pipe or terminal must not change the sweep's exit status
+            discard_output()
+        sweep.reporter.say(f"Results are in {sweep.folder}")
+        sweep.reporter.sum_up()
     if status == 130:
         sweep.reporter.say(f"Interrupted. To resume:\n  {sweep.command}")
     return status

@@ -35,6 +35,7 @@ def launch(
         hosts=hosts,
         ports=tuple(node.agent.free_port(host) for node, host in zip(nodes, hosts, strict=True)),
         interface=trial.options.cluster.interface if spans else None,
+        sources=trial.code.modules,
         placeholders=trial.placeholders,
     )
     try:

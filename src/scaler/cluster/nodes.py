@@ -32,6 +32,9 @@ class Cluster(Protocol):
     def replacements(self, lost: int) -> Sequence[Node]:
         """Wait, up to the deadline, for nodes that this sweep has not had yet."""
 
+    def hurry(self) -> None:
+        """The sweep is stopping, so wait only briefly for a node that does not answer."""
+
 
 class OneMachine:
     def __init__(self, agent: Agent) -> None:
@@ -40,6 +43,9 @@ class OneMachine:
 
     def replacements(self, lost: int) -> Sequence[Node]:
         return []
+
+    def hurry(self) -> None:
+        """Its agent is in this process, and always answers."""
 
 
 def on_each(work: Callable[[Node], T], nodes: Sequence[Node]) -> list[T]:

@@ -1,23 +1,28 @@
 """Whole nodes reserved through Ray, each with an agent."""
 
 import os
+import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
+from threading import Event
 from typing import Any, cast
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from scaler.cluster.nodes import Node, NodeLost
 from scaler.errors import UsageError
-from scaler.node.agent import Agent
+from scaler.node.agent import Agent, Question
 from scaler.plan import Plan
 
 POLL_S = 1
 # A free node is granted in milliseconds. After this long, one that is not belongs to someone else.
 BUSY_S = 5
+START_S = 600  # for an agent, whose imports may come from a network disk
+ANSWER_S = (15, 120)  # the least and the most time for an answer; between them, it is timeout_s
+SLOW_CALLS = {"finish": 3, "digests": 3}  # they tear down CUDA, or move and read files
 
 
 class NodeAgent(Agent):
@@ -28,22 +33,39 @@ class NodeAgent(Agent):
 
 
 class RemoteAgent:
-    """An actor's methods as plain calls."""
+    """An actor's methods as plain calls. A node that has failed to answer once stays lost."""
 
-    def __init__(self, actor: Any, name: str) -> None:
+    def __init__(self, actor: Any, name: str, patience_s: float, hurried: Event) -> None:
         self._actor, self._name = actor, name
+        self._patience_s, self._hurried = patience_s, hurried
+        self.loss: NodeLost | None = None
+
+    def ask(self, questions: Sequence[Question], timeout_s: float) -> Any:
+        return self._call("ask", (questions, timeout_s), START_S + timeout_s * len(questions))
+
+    def started(self) -> Any:
+        """Its inventory, once Ray has started it."""
+        return self._call("inventory", (), START_S)
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
+        factor = SLOW_CALLS.get(method, 1)
+        return lambda *arguments: self._call(method, arguments, factor * self._patience_s)
+
+    def _call(self, method: str, arguments: Sequence[Any], patience_s: float) -> Any:
+        began = time.monotonic()
+        answer: Any = None if self.loss else getattr(self._actor, method).remote(*arguments)
+        while not self.loss:
             try:
-                return ray.get(getattr(self._actor, method).remote(*arguments))
+                return ray.get(answer, timeout=2 * POLL_S)
             except RayTaskError as error:
                 raise error.cause from None
+            except GetTimeoutError:
+                if time.monotonic() - began > (BUSY_S if self._hurried.is_set() else patience_s):
+                    self.loss = NodeLost(self._name)
             except RayError as error:
                 reason = str(error).strip().splitlines()[-1]
-                raise NodeLost(self._name, f"was lost ({reason[:200]})") from None
-
-        return call
+                self.loss = NodeLost(self._name, f"was lost ({reason[:200]})")
+        raise self.loss
 
 
 class Reservations:
@@ -60,6 +82,8 @@ class Reservations:
         self._patience_s = max(self._settings.wait_s, BUSY_S)
         self._held: dict[str, tuple[PlacementGroup, Any]] = {}  # by node id; lost nodes stay
         self._node_size = 1
+        self._answer_s = min(max(plan.options.timeout_s, ANSWER_S[0]), ANSWER_S[1])
+        self._hurried = Event()
 
     def reserve(self) -> list[Node]:
         deadline = time.monotonic() + self._patience_s
@@ -74,9 +98,14 @@ class Reservations:
         )
 
     def replacements(self, lost: int) -> list[Node]:
+        if self._settings.name == "local":
+            return []
         deadline = time.monotonic() + self._patience_s
         self._ask_autoscaler(lost * self._node_size, deadline)
         return self._claim(deadline)
+
+    def hurry(self) -> None:
+        self._hurried.set()
 
     def close(self) -> None:
         closing = [actor.close.remote() for _, actor in self._held.values()]
@@ -129,6 +158,8 @@ class Reservations:
         starting = []
         for node, group, signal in zip(offers, groups, ready, strict=True):
             name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
+            if self._settings.name == "local":
+                name = socket.gethostname()  # the same from one sweep to the next
             if signal in granted:
                 starting.append((name, node["NodeManagerAddress"], self._start(node, group)))
             else:
@@ -136,9 +167,9 @@ class Reservations:
                 remove_placement_group(group)
         nodes = []
         for name, address, actor in starting:
-            agent = cast(Agent, RemoteAgent(actor, name))
+            agent = RemoteAgent(actor, name, self._answer_s, self._hurried)
             try:
-                nodes.append(Node(name, address, agent, agent.inventory()))
+                nodes.append(Node(name, address, cast(Agent, agent), agent.started()))
             except NodeLost as error:
                 self._say(f"Left out: {error}. Are scaler's requirements installed there?")
         return nodes

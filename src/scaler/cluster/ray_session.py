@@ -18,10 +18,11 @@ from typing import Any
 
 import scaler
 from scaler.cluster.bundle import bundle
-from scaler.cluster.nodes import LOOPBACK, Cluster, OneMachine
+from scaler.cluster.nodes import LOOPBACK, Cluster
 from scaler.errors import SweepStopped, UsageError
 from scaler.hardware.inventory import read_inventory
 from scaler.node.forkserver import inherited_path, start_server
+from scaler.node.scratch import scratch_folder
 from scaler.node.servers import Servers
 from scaler.node.supervisor import Supervisor
 from scaler.plan import Plan
@@ -30,6 +31,7 @@ from scaler.worker.spec import Runtime
 
 CONNECT_S = 5
 START_S = 180
+CLOSE_S = 8
 # The path of a Unix socket has 107 bytes, of which Ray takes about 70.
 MAX_TEMP_PATH = 20
 # On Linux too, this stops Ray from finding its own address by way of a public DNS server.
@@ -52,6 +54,8 @@ UNOBTRUSIVE = {
     "RAY_core_worker_internal_heartbeat_ms": "5000",
     "RAY_report_worker_backlog_interval_ms": "60000",
 }
+# After a minute without its head, Ray would end the driver on the spot, with no tables.
+OUTLIVE_THE_HEAD = {"RAY_gcs_rpc_server_reconnect_timeout_s": str(30 * 24 * 3600)}
 QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
 
@@ -63,23 +67,22 @@ def embedded(
     original = dict(os.environ)
     parent = None if len(tempfile.gettempdir()) <= MAX_TEMP_PATH else "/tmp"
     with contextlib.ExitStack() as stack:
-        home = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
-        )
+        home = stack.enter_context(scratch_folder("ray-", parent))
         # Importing a framework takes as long as starting Ray, so the agent is handed its servers.
-        servers = stack.enter_context(contextlib.closing(Servers(Path(home))))
+        servers = stack.enter_context(contextlib.closing(Servers(home)))
         for runtime in runtimes:
             servers.of(runtime)
         # Other users of this machine can reach loopback too.
         private = LOOPBACK_ONLY | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
-        with _environment(private | UNOBTRUSIVE):
-            address = stack.enter_context(_head(Path(home)))
+        with _environment(private | UNOBTRUSIVE | OUTLIVE_THE_HEAD):
+            address = stack.enter_context(_head(home))
             _init(stack, address=address, _node_ip_address=LOOPBACK)
         from scaler.cluster.ray_nodes import Reservations
 
         reservations = Reservations(plan, say, environment=original, servers=servers.offer())
-        stack.callback(reservations.close)
-        yield OneMachine(reservations.reserve()[0].agent)
+        stack.callback(_briefly, reservations.close)
+        reservations.nodes = reservations.reserve()
+        yield reservations
 
 
 @contextlib.contextmanager
@@ -120,16 +123,23 @@ def existing(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
         hasty = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_py_gcs_connect_timeout_s": str(CONNECT_S)}
         on_loopback = address.startswith(("127.", "localhost:"))
         try:
-            with _environment(hasty | (LOOPBACK_ONLY if on_loopback else {})):
+            with _environment(hasty | OUTLIVE_THE_HEAD | (LOOPBACK_ONLY if on_loopback else {})):
                 _init(stack, address=address, runtime_env=_runtime_env())
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise _refusal(address, error) from None
         from scaler.cluster.ray_nodes import Reservations
 
         reservations = Reservations(plan, say, code=code)
-        stack.callback(reservations.close)
+        stack.callback(_briefly, reservations.close)
         reservations.nodes = reservations.reserve()
         yield reservations
+
+
+def _briefly(close: Callable[[], object]) -> None:
+    """Ray waits for ever for one of its processes that is stopped or gone."""
+    closing = threading.Thread(target=close, daemon=True)
+    closing.start()
+    closing.join(CLOSE_S)
 
 
 def _runtime_env() -> dict[str, Any]:
@@ -143,7 +153,7 @@ def _init(stack: contextlib.ExitStack, **options: Any) -> None:
     on_sigterm = signal.getsignal(signal.SIGTERM)
     if ray.is_initialized():
         raise UsageError("this process already uses Ray. Shut that down, or set cluster=none.")
-    stack.callback(ray.shutdown)
+    stack.callback(_briefly, ray.shutdown)
     with warnings.catch_warnings(action="ignore"):
         ray.init(**QUIET, **options)  # type: ignore[arg-type]
     if threading.current_thread() is threading.main_thread():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -59,13 +60,23 @@ def with_largest_batches(trials: Sequence[Trial], runner: Runner) -> list[Trial]
             groups.setdefault(_group(trial), []).append(trial)
     searches = [_shared_size(runner, group) for group in groups.values()]
     for group, (size, note) in zip(groups.values(), _side_by_side(runner, searches), strict=True):
+        if share := _share_of_update(group):
+            size = max(divisor for divisor in range(1, size + 1) if share % divisor == 0)
         settled += [dataclasses.replace(_at(runner, trial, size), note=note) for trial in group]
     return settled
 
 
+def _share_of_update(group: Sequence[Trial]) -> int:
+    """What the batch must divide under `effective_batch_size`, at every count. Otherwise 0."""
+    totals = ((trial.settings.effective_batch_size or 0, trial.settings.gpus) for trial in group)
+    return math.gcd(*(total // gpus for total, gpus in totals))
+
+
 def _group(trial: Trial) -> str:
     """Equal for the rows that are compared with each other, and so share one batch."""
-    compared = tagged(Tag.SHARES_BATCH, Tag.EXCHANGE)
+    compared = list(tagged(Tag.SHARES_BATCH, Tag.EXCHANGE))
+    if trial.settings.effective_batch_size:
+        compared.append("accumulate")
     rest = {name: value for name, value in trial.recorded.items() if name not in compared}
     return json.dumps([trial.pool, rest], sort_keys=True)
 
@@ -87,7 +98,8 @@ def _side_by_side(runner: Runner, searches: Sequence[Search[T]]) -> list[T]:
 
 def _shared_size(runner: Runner, group: Sequence[Trial]) -> Search[tuple[int, Note | None]]:
     """The batch for all of `group`, and a flag if it was not memory that set it."""
-    limit = group[0].options.max_batch_size
+    ceiling = group[0].options.max_batch_size
+    limit = min(ceiling, _share_of_update(group) or ceiling)
     start = min(group[0].settings.batch_size, limit)
     shared = 0
     above: Sample | None = None  # the smallest attempt that did not fit
@@ -102,20 +114,27 @@ def _shared_size(runner: Runner, group: Sequence[Trial]) -> Search[tuple[int, No
     if not shared:
         # The rows show the error at a size that has it, and are not measured at some other.
         return max(_size(refusal) for refusal in refusals if refusal), None
+    if above is None and limit < ceiling:  # the whole of an update fits in one step
+        return shared, None
     if above is None:
         text = f"the search stopped at max_batch_size={limit}, which fits"
         return shared, Note(text, Flag.NOT_MEMORY)
     if above.status != "oom":
         text = f"batch {_size(above)} did not run out of memory ({above.status}: {above.note})"
         return shared, Note(text, Flag.NOT_MEMORY)
-    return shared - int(MARGIN * shared), None
+    crowded = (note for note in Note.all_in(above.note) if note.flag is Flag.SHARED)
+    return shared - int(MARGIN * shared), next(crowded, None)
 
 
 def _close(runner: Runner, trial: Trial, bracket: Bracket) -> Search[Sample | None]:
     """Returns the smallest attempt that did not run."""
     refusal = None
+    changes: dict[str, int | None] = dict(SHORT_RUN)
+    if trial.settings.effective_batch_size:
+        # Any size can then be tried, with gradients held through a forward pass as they will be.
+        changes |= {"effective_batch_size": None, "accumulate": 2}
     while not bracket.is_closed:
-        sample = yield _at(runner, trial, bracket.size, **SHORT_RUN)
+        sample = yield _at(runner, trial, bracket.size, **changes)
         bracket.learn(fits=sample.status == "ok")
         if sample.status != "ok":
             refusal = sample
@@ -128,7 +147,7 @@ def _close(runner: Runner, trial: Trial, bracket: Bracket) -> Search[Sample | No
     return refusal
 
 
-def _at(runner: Runner, trial: Trial, size: int, **changes: int) -> Trial:
+def _at(runner: Runner, trial: Trial, size: int, **changes: int | None) -> Trial:
     return runner.beside(trial, trial.point.but(batch_size=size, **changes))
 
 

@@ -21,7 +21,7 @@ from scaler.plan.trial import Trial
 from scaler.results.record import folder_name
 from scaler.results.sample import Measurement
 from scaler.serial import revive
-from scaler.worker.workload import Verification
+from scaler.worker.trainer import Verification
 
 # NCCL can take half a minute to set up eight GPUs.
 DEADLINE_S = 90
@@ -162,7 +162,7 @@ class Checker:
 
     def _tiny(self, like: Trial, changes: Mapping[str, object], nodes: int = 1) -> Trial:
         """A small trial in the installation of `like`, on as many devices of each node."""
-        kept = {"framework", "strategy", "cluster", "devices"} - changes.keys()
+        kept = {"framework", "strategy", "cluster", "devices", "env"} - changes.keys()
         given = {**like.point.shipped, **like.point.own}
         own = {key: value for key, value in given.items() if key.split(".")[0] in kept} | {
             "hardware": like.settings.hardware,
@@ -184,7 +184,7 @@ def _grouped(trials: Iterable[Trial], key: Callable[[Trial], Hashable]) -> list[
 
 
 def _installation(trial: Trial) -> Hashable:
-    return trial.runtime.framework, trial.runtime.python
+    return trial.runtime.framework, trial.runtime.python, trial.runtime.variables
 
 
 def _processes(trial: Trial) -> Hashable:

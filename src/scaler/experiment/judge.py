@@ -10,7 +10,8 @@ from scaler.importers.logs import Log, read_log
 from scaler.importers.numbers import printed
 from scaler.node.agent import NodeReport
 from scaler.node.supervisor import Failure
-from scaler.results.sample import Measurement
+from scaler.results.notes import Note
+from scaler.results.sample import MAX_THROUGHPUT, Measurement
 from scaler.serial import revive
 from scaler.settings import Command, Settings
 from scaler.worker.tasks import RankReport
@@ -33,7 +34,8 @@ def judge(settings: Settings, reports: Sequence[NodeReport]) -> Measurement | Fa
     ranks = [rank for node in by_node for rank in node]
     for index, rank in enumerate(ranks):
         if not math.isfinite(rank.facts.loss):
-            message = f"the loss is {rank.facts.loss}; try a lower model.optimizer.lr"
+            rate = "learning rate" if settings.model.optimizer.factory else "model.optimizer.lr"
+            message = f"the loss is {rank.facts.loss}; try a lower {rate}"
             return Failure("diverged", message, index * settings.gpus // len(ranks))
     devices = sum(len({d for rank in node for d in rank.facts.devices}) for node in by_node)
     if devices != settings.gpus:
@@ -44,11 +46,21 @@ def judge(settings: Settings, reports: Sequence[NodeReport]) -> Measurement | Fa
     return _measurement(settings, ranks)
 
 
-def _measurement(settings: Settings, ranks: Sequence[RankReport]) -> Measurement:
+def remarks_of(reports: Sequence[NodeReport]) -> list[Note]:
+    """What the ranks of a measured sample have to say about it."""
+    results = (result for report in reports for result in report.results if result)
+    texts = (text for result in results for text in result["facts"]["remarks"])
+    return [note for text in dict.fromkeys(texts) for note in Note.all_in(text)]
+
+
+def _measurement(settings: Settings, ranks: Sequence[RankReport]) -> Measurement | Failure:
     slowest = max(ranks, key=lambda rank: rank.window.own_s).window
     wall_s = max(rank.window.wall_s for rank in ranks)
+    facts = over_ranks(rank.facts for rank in ranks)
+    if not facts["units_per_step"]:
+        return Failure("failed", "model.units_per_example counted nothing in the window's batches")
     return Measurement(
-        throughput=settings.gpus * settings.batch_size * slowest.steps / wall_s,
+        throughput=facts["units_per_step"] * slowest.steps / wall_s,
         steps=slowest.steps,
         wall_s=wall_s,
         step_ms=slowest.step_ms,
@@ -61,7 +73,7 @@ def _measurement(settings: Settings, ranks: Sequence[RankReport]) -> Measurement
         warmup_steps=ranks[0].warmup.warmup_steps,
         loss=ranks[0].facts.loss,
         skipped_updates=max(rank.facts.skipped_updates for rank in ranks),
-        **over_ranks(rank.facts for rank in ranks),
+        **facts,
     )
 
 
@@ -85,7 +97,7 @@ def _judge_program(
     if not matches:
         return Failure("failed", "it printed no line that matches command.pattern")
     text = matches[-1].strip()
-    if not (value := printed(text)):
+    if not (value := printed(text)) or value >= MAX_THROUGHPUT:
         return Failure("failed", f"command.pattern matched {text!r}, which is not a throughput")
     return Measurement(value, self_reported=True)
 
@@ -94,6 +106,8 @@ def _from_log(settings: Settings, command: Command, log: Log) -> Measurement | F
     told = command.names & {"batch_size", "global_batch_size"}
     if log.throughput is None:
         return Failure(log.status, log.note)
+    if not 0 < log.throughput < MAX_THROUGHPUT:
+        return Failure("failed", f"it logged {log.throughput:g}, which is not a throughput")
     if mode := log.settings.get("mode"):
         return Failure("failed", f"it ran in {mode} mode, which is not training")
     if told and log.batch_size not in (None, settings.batch_size):

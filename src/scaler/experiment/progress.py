@@ -1,6 +1,7 @@
 """What a running sweep says on standard error."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,12 +16,19 @@ from scaler.results.sample import Purpose, Sample
 from scaler.units import counted, duration
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """As in `scaler ... 2>&1 | head`. Rich would exit, but the sweep should go on."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Reporter:
     """A live bar on a terminal, and a line for each sample anywhere else."""
 
     def __init__(self, folder: Path, started: float) -> None:
         self._folder, self._started = folder, started
-        self._console = Console(
+        self._console = _Console(
             stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False
         )
         self._bar = Progress(
@@ -36,6 +44,7 @@ class Reporter:
         self._task = self._bar.add_task("starting", total=None)
         self._forecast: Forecast | None = None
         self._lock = Lock()  # each node's samples are reported from its own thread
+        self._said: set[str] = set()
         self._nodes = 1
         self._done = 0
         self._measuring_s = self._warming_s = 0.0  # added up over the nodes
@@ -55,6 +64,11 @@ class Reporter:
     def say(self, message: str) -> None:
         with contextlib.suppress(OSError):
             self._console.print(message)
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(message)
 
     def follow(self, tallies: Sequence[Tally], purpose: Purpose, nodes: int) -> None:
         """Begin a run. The attempts of a search are not counted, since nobody knows how many."""

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from scaler.cluster.launch import Cancelled
 from scaler.cluster.nodes import Cluster, Node, NodeLost
-from scaler.errors import SweepStopped
+from scaler.errors import FailedFast, SweepStopped
 from scaler.experiment.pools import Pool, form_pools
 from scaler.experiment.preflight import Preflight
 from scaler.experiment.progress import Reporter
@@ -34,6 +34,9 @@ class Runner:
 
     def grid(self) -> list[Trial]:
         """The plan's trials, for each kind of node."""
+        for pool in self._pools.values():
+            for remark in pool.surveyor.remarks:
+                self._reporter.say_once(remark)
         return [trial for pool in self._pools.values() for trial in pool.trials()]
 
     def beside(self, trial: Trial, point: Point) -> Trial:
@@ -43,6 +46,7 @@ class Runner:
     def screen(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that pass the checks before a sweep. The others are recorded as failed."""
         failed: dict[Trial, Finding] = {}
+        self._review(trials)
         for kind, pool in self._pools.items():
             due = [t for t in trials if t.pool == kind and self._resume(t, "measure").missing]
             failed |= self._preflight.screen(pool, due)
@@ -53,6 +57,7 @@ class Runner:
 
     def run(self, trials: Sequence[Trial], purpose: Purpose = "measure") -> list[Tally]:
         """Take the samples that the record lacks, and return a tally for each of `trials`."""
+        self._review(trials)
         tallies = {(t.pool, t.identity): self._resume(t, purpose) for t in distinct(trials)}
         for tally in tallies.values():
             if reason := tally.trial.skip:
@@ -69,6 +74,16 @@ class Runner:
             self.has_failures |= any(sample.status in FAILURES for sample in samples)
         return [tallies[trial.pool, trial.identity] for trial in trials]
 
+    def _review(self, trials: Sequence[Trial]) -> None:
+        """Set aside the earlier samples whose files have changed."""
+        for kind, pool in self._pools.items():
+            own = [trial for trial in trials if trial.pool == kind]
+            for name in self._sampler.review(own, pool.nodes[0]) if pool.nodes else ():
+                self._reporter.say_once(
+                    f"{name} has changed. The samples that read another version stay in rows of "
+                    "their own."
+                )
+
     def _resume(self, trial: Trial, purpose: Purpose) -> Tally:
         return Tally.resume(trial, purpose, self._sampler.earlier(trial, purpose))
 
@@ -80,6 +95,7 @@ class Runner:
                         self._collect(future)
             except BaseException:
                 self._sampler.stop.set()
+                self._cluster.hurry()
                 raise
 
     def _hand_out(self, threads: ThreadPoolExecutor) -> bool:
@@ -137,7 +153,7 @@ class Runner:
         if sample.status in FAILURES:
             self.has_failures = True
             if self._plan.options.fail_fast:
-                raise SweepStopped("fail_fast=true, and a sample failed.")
+                raise FailedFast("fail_fast=true, and a sample failed.")
 
     def _replace_nodes(self) -> bool:
         """Called when nothing runs. Returns whether there is now more to do."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,9 @@ from typing import Any
 
 from scaler.cluster.launch import files_of, launch
 from scaler.cluster.nodes import Node
-from scaler.experiment.judge import judge
+from scaler.errors import SweepStopped
+from scaler.experiment.inputs import Inputs, require_same_model
+from scaler.experiment.judge import judge, remarks_of
 from scaler.node.agent import NodeReport
 from scaler.node.supervisor import Failure
 from scaler.plan.trial import Trial
@@ -24,6 +27,8 @@ from scaler.worker.diagnosis import mentions_full_shared_memory
 
 NO_SPACE = os.strerror(errno.ENOSPC)
 
+log = logging.getLogger(__name__)
+
 
 class Sampler:
     """Safe to call from a thread for each node."""
@@ -33,14 +38,41 @@ class Sampler:
         self.stop = Event()
         self._record, self._mirror, self._command = record, mirror, command
         self._lock = Lock()
+        self._inputs = Inputs()
+        self._can_keep_logs = True
         self._described: set[str] = set()
         self._earlier: dict[str, list[Sample]] = {}
         for sample in read_samples(record.folder):
             self._earlier.setdefault(sample.trial, []).append(sample)
 
+    def review(self, trials: Sequence[Trial], node: Node) -> list[str]:
+        """The files that have changed since earlier samples of `trials`, which run on `node`."""
+        changed: set[str] = set()
+        samples = [(t, s) for t in trials for s in self._earlier.get(t.identity, ()) if s.files]
+        if samples:
+            self._inputs.look_up(trials[0].pool, node, (sample for _, sample in samples))
+        for trial, sample in samples:
+            changed.update(self._inputs.changed_since(trial.pool, sample))
+        return sorted(changed)
+
     def earlier(self, trial: Trial, purpose: Purpose = "measure") -> list[Sample]:
-        """Its samples so far, in this run and before it."""
-        return [s for s in self._earlier.get(trial.identity, ()) if s.purpose == purpose]
+        """Its samples so far, in this run and before it, of the files as they are now."""
+        return [
+            sample
+            for sample in self._earlier.get(trial.identity, ())
+            if sample.purpose == purpose and not self._inputs.changed_since(trial.pool, sample)
+        ]
+
+    def require_whole_record(self) -> None:
+        """Another program may have rewritten the record while the sweep ran."""
+        self._record.follow()
+        if self._record.was_disturbed:
+            kept = {sample.key for sample in read_samples(self.folder)}
+            taken = (sample for samples in self._earlier.values() for sample in samples)
+            if lost := sum(sample.key not in kept for sample in taken):
+                raise SweepStopped(
+                    f"another program changed the record, and it lacks {counted(lost, 'sample')}."
+                )
 
     def take(
         self,
@@ -52,6 +84,7 @@ class Sampler:
         settings = trial.settings
         started, clock = datetime.now(UTC), time.monotonic()
         is_control = trial.options.explain and settings.strategy.traits.control
+        self._inputs.require_same_script(trial)
         reports = launch(
             trial,
             nodes,
@@ -65,6 +98,10 @@ class Sampler:
         failure = verdict if isinstance(verdict, Failure) else None
         if failure and _is_disk_full(failure):  # the trial is not to blame
             raise OSError(errno.ENOSPC, NO_SPACE, f"the temporary folder of {nodes[0].name}")
+        files = self._inputs.accept(trial, reports)
+        if not isinstance(verdict, Failure):
+            require_same_model(trial, verdict, self.earlier(trial, purpose))
+        loads = [report.other_load for report in reports if report.other_load is not None]
 
         name = folder_name(f"{trial.label[:80]}-{trial.identity[:6]}")
         folder = f"logs/{name}/{purpose}-{round_ + 1}-{started:%Y%m%d-%H%M%S}"
@@ -81,6 +118,8 @@ class Sampler:
             measurement=None if isinstance(verdict, Failure) else verdict,
             telemetry=tuple(gpu for report in reports for gpu in report.telemetry),
             details=self._details(nodes),
+            files=files,
+            other_load=max(loads, default=None),
         )
         self._save(sample, files_of(reports, folder))
         return sample
@@ -104,7 +143,14 @@ class Sampler:
     def keep(self, files: Mapping[str, bytes]) -> None:
         """Save logs, by their paths in the results folder."""
         with self._lock:
-            write_files(self.folder, files)
+            try:
+                write_files(self.folder, files)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                if self._can_keep_logs:
+                    log.warning("Logs are not kept: %s: %s.", error.filename, error.strerror)
+                self._can_keep_logs = False
             if self._mirror:
                 self._mirror.push(files)
 
@@ -143,6 +189,10 @@ def _notes(trial: Trial, reports: Sequence[NodeReport], failure: Failure | None)
         yield Note(failure.message)
     elif failure:
         yield Note(f"rank {failure.rank}: {failure.message}")
+    if not failure:
+        yield from remarks_of(reports)
+    elif failure.status == "oom" and (held := max(report.held_by_others for report in reports)):
+        yield Note(f"another program held {held / 2**30:.1f} GiB of a GPU", Flag.SHARED)
     if trial.note:
         yield trial.note
     if strays := sum(report.strays for report in reports):

@@ -1,6 +1,7 @@
 """Finds out what a node has installed, and fills in each trial's runtime and software there."""
 
 import dataclasses
+import importlib.util
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from scaler.cluster.nodes import Node
 from scaler.errors import UsageError
 from scaler.hardware.placement import place
 from scaler.node.agent import Answer, Question
+from scaler.node.servers import imports_of
 from scaler.plan.trial import Trial
 from scaler.serial import Scalar, revive
 from scaler.worker.spec import Runtime
@@ -23,31 +25,33 @@ LOG_LINES = 20
 # Packages that shape a measurement without being the framework or coming with a strategy.
 ADD_ONS = ("torch-xla", "h2o")
 
-Environments = Sequence[
-    tuple[str, str | None]
-]  # each a framework, and an environment that it needs
+# Each holds a framework in memory for the whole sweep. Past this many, ranks are spawned instead.
+MAX_SERVERS = 8
+
+Environments = Sequence[tuple[str, str | None]]  # each a framework, and one that it needs
 
 
-def runtime_of(trial: Trial, shared: Environments) -> Runtime:
-    """`shared` is `environments_of` its sweep."""
-    if trial.environment:
-        names: list[str | None] = [trial.environment]
-    else:
-        # A framework's rows share an environment where they can, so that they may be compared.
-        names = [name for framework, name in shared if framework == trial.settings.framework]
-        if trial.settings.hardware == "cuda":
-            names.append(trial.framework.gpu_environment)
-    return dataclasses.replace(trial.runtime, environments=tuple(filter(None, names)))
+class Runtimes:
+    """How each trial of a sweep is run, which depends on the others."""
 
+    def __init__(self, sweep: Sequence[Trial]) -> None:
+        runnable = [trial for trial in sweep if not trial.skip]
+        needs = ((trial.settings.framework, trial.environment) for trial in runnable)
+        self._needs: Environments = list(dict.fromkeys(needs))
+        self._spawn = len({imports_of(trial.runtime) for trial in runnable}) > MAX_SERVERS
+        self.all = list(dict.fromkeys(map(self.of, runnable)))
 
-def environments_of(sweep: Iterable[Trial]) -> Environments:
-    needs = ((trial.settings.framework, trial.environment) for trial in sweep if not trial.skip)
-    return list(dict.fromkeys(needs))
+    def of(self, trial: Trial) -> Runtime:
+        names = [trial.environment] if trial.environment else self.borrowed_by(trial)
+        if not trial.environment and trial.settings.hardware == "cuda":
+            names += filter(None, [trial.framework.gpu_environment])
+        spawn = trial.runtime.spawn or self._spawn
+        return dataclasses.replace(trial.runtime, environments=tuple(names), spawn=spawn)
 
-
-def runtimes_of(sweep: Sequence[Trial]) -> list[Runtime]:
-    shared = environments_of(sweep)
-    return list(dict.fromkeys(runtime_of(trial, shared) for trial in sweep if not trial.skip))
+    def borrowed_by(self, trial: Trial) -> list[str]:
+        """A framework's rows share an environment where they can, so that they may be compared."""
+        own = trial.settings.framework
+        return [name for framework, name in self._needs if name and framework == own]
 
 
 class Surveyor:
@@ -57,25 +61,68 @@ class Surveyor:
         self._node = node
         self._answers: dict[str, Answer] = {}
         self._frameworks = {trial.settings.framework for trial in sweep}
-        self._shared = environments_of(sweep)
+        self._runtimes = Runtimes(sweep)
+        self._variables = node.agent.tuning_variables()
+        self.remarks: dict[str, None] = {}  # for the user, in order
         runnable = [trial for trial in sweep if not trial.skip]
         by_placement = {
             (trial.gpus_per_node, trial.settings.devices, trial.settings.hardware): trial
             for trial in runnable
         }
         self._gpus = {gpu for trial in by_placement.values() for gpu in self._gpus_of(trial)}
-        self._fetch([self._probe(runtime_of(trial, self._shared), trial) for trial in runnable])
+        self._fetch([self._probe(self._runtimes.of(trial), trial) for trial in runnable])
 
     def complete(self, trial: Trial) -> Trial:
         """With the runtime and the software that it would have on this node."""
-        runtime = runtime_of(trial, self._shared)
+        runtime = self._runtimes.of(trial)
         if trial.skip:
             return dataclasses.replace(trial, runtime=runtime)
         runtime, installation = self.installation(runtime, trial)
         if reason := self._missing(trial, installation):
             return dataclasses.replace(trial, runtime=runtime, skip=reason)
-        self._check_inputs(trial, runtime)
-        return dataclasses.replace(trial, runtime=runtime, software=_software(installation, trial))
+        borrowed = self._borrowed(trial, installation)
+        libraries = self._libraries(trial, runtime, borrowed)
+        self._check_inputs(trial, runtime, borrowed)
+        inherited = self._variables.keys() - trial.settings.env.keys()
+        software = {
+            **libraries,
+            **_software(installation, trial),
+            **{f"env.{name}": self._variables[name] for name in sorted(inherited)},
+        }
+        return dataclasses.replace(trial, runtime=runtime, software=software)
+
+    def _borrowed(self, trial: Trial, installation: Installation) -> str | None:
+        """The environment in which it runs, if that is not one that the user chose."""
+        names = (
+            name for name in self._runtimes.borrowed_by(trial) if name in installation.packages
+        )
+        name = None if trial.settings.python else next(names, None)
+        if name and not trial.environment:
+            self.remarks[
+                f"All {trial.settings.framework} rows run in the {name} environment, so that they "
+                "can be compared with those that need it."
+            ] = None
+        return name
+
+    def _libraries(self, trial: Trial, runtime: Runtime, borrowed: str | None) -> dict[str, str]:
+        """The versions of those that the user's code imports."""
+        if not (modules := trial.code.libraries):
+            return {}
+        question = Question(runtime, f"{TASKS}:libraries", (modules,))
+        found = self._ask(question, "cannot list the model's libraries")
+        for module in modules if borrowed else ():
+            if found[module] is None and importlib.util.find_spec(module):
+                raise UsageError(
+                    f"the model imports {module}. {self._install_in(borrowed, runtime)}"
+                )
+        return {name: version for each in found.values() for name, version in (each or {}).items()}
+
+    def _install_in(self, environment: str | None, runtime: Runtime) -> str:
+        return (
+            f"This sweep runs in the {environment} environment. Install the model's packages there "
+            f"with `{self._node.agent.interpreter(runtime)} -m pip install NAME`, or leave out "
+            "the rows that need it."
+        )
 
     def installation(self, runtime: Runtime, trial: Trial) -> tuple[Runtime, Installation]:
         framework = trial.framework
@@ -114,15 +161,18 @@ class Surveyor:
             raise UsageError(f"on {self._node.name}, {problem}")
         return None
 
-    def _check_inputs(self, trial: Trial, runtime: Runtime) -> None:
+    def _check_inputs(self, trial: Trial, runtime: Runtime, borrowed: str | None) -> None:
         settings, model = trial.settings, trial.settings.model
         if settings.command:
             return
-        for key, path in (("factory", model.factory), ("loss", model.loss)):
-            if ":" in path and not path.startswith(("scaler.", "torchvision.")):
-                fix = "Name a function in a module that can be imported from the current folder."
-                question = Question(runtime, f"{TASKS}:find", (path,))
-                self._ask(question, f"cannot load model.{key}={path}", fix)
+        fix = "Name a function in a module that can be imported from the current folder."
+        for key, path in settings.own_functions.items():
+            if key != "strategy.implementation":  # its fault costs only its own rows
+                question = Question(runtime, f"{TASKS}:find", (path,), sources=trial.code.modules)
+                self._fetch([question])
+                if borrowed and self._answers[repr(question)].failure:
+                    fix += f" {self._install_in(borrowed, runtime)}"
+                self._ask(question, f"cannot load {key}={path}", fix)
         if settings.data_path:
             question = Question(runtime, f"{TASKS}:count_images", (settings.data_path,))
             images, classes = self._ask(question, "cannot use the images")

@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import itertools
+import os
 import shutil
+import tempfile
 import time
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,12 +13,12 @@ from pathlib import Path
 
 from scaler.cluster.nodes import Cluster, NodeLost
 from scaler.cluster.opening import open_cluster
-from scaler.errors import SweepStopped
+from scaler.errors import FailedFast, SweepStopped, UsageError
 from scaler.experiment.batch_search import with_largest_batches
 from scaler.experiment.progress import Reporter
 from scaler.experiment.runner import Runner
 from scaler.experiment.sampler import Sampler
-from scaler.experiment.survey import runtimes_of
+from scaler.experiment.survey import Runtimes
 from scaler.hardware.inventory import read_inventory
 from scaler.plan import Plan, plan_sweep
 from scaler.plan.cautions import cautions
@@ -27,6 +29,9 @@ from scaler.results.mirror import Mirror
 from scaler.results.record import RECORD, Record
 from scaler.worker.spec import Runtime
 
+TABLES = ("summary.csv", "scaling.md", "report.html")
+MIRROR_S, BRIEF_S = 300, 10  # how long one last upload may take; after Ctrl-C, the second
+
 
 def run_sweep(arguments: Sequence[str]) -> Path | None:
     """Returns the results folder, or None for a dry run."""
@@ -36,6 +41,8 @@ def run_sweep(arguments: Sequence[str]) -> Path | None:
         return None
     sweep = Sweep(plan)
     sweep.run()
+    if sweep.stopped and not isinstance(sweep.stopped, FailedFast):
+        raise sweep.stopped
     sweep.reporter.sum_up()
     return sweep.folder
 
@@ -48,11 +55,13 @@ class Sweep:
         self._runtimes: list[Runtime] = []
         if plan.options.cluster.name != "ray":
             # The workers' hardware is this machine's, so its errors need not wait for Ray.
-            self._runtimes = runtimes_of(Resolver(plan, read_inventory()).trials)
-        self.folder = Path(plan.options.out).expanduser() if plan.options.out else new_folder()
+            self._runtimes = Runtimes(Resolver(plan, read_inventory()).trials).all
+        self.folder = plan.out or new_folder()
         self.command = plan.command(*([] if plan.options.out else [f"out={self.folder}"]))
         self.reporter = Reporter(self.folder, started)
+        self.stopped: SweepStopped | None = None  # why it ended early
         self._failed = False
+        self._mirror_patience_s = min(max(plan.options.timeout_s, BRIEF_S), MIRROR_S)
 
     @property
     def has_results(self) -> bool:
@@ -61,25 +70,34 @@ class Sweep:
 
     def run(self) -> int:
         """Take the missing samples, and return the exit status. Publishes however it ends."""
+        self._protect_other_files()
         with contextlib.ExitStack() as stack:
             record = stack.enter_context(Record(self.folder))
             stack.callback(self._drop_unused_folder)
             mirror = None
             if url := self.plan.options.mirror:
-                mirror = stack.enter_context(contextlib.closing(Mirror(url, record)))
+                mirror = Mirror(url, record)
+                stack.callback(self._close_mirror, mirror)
             sampler = Sampler(record, mirror, self.command)
             stack.callback(self._publish)
             try:
+                _require_temporary_folder()
                 opening = open_cluster(self.plan, self.reporter.say, self._runtimes)
                 with self.reporter.live(), opening as cluster:
                     self.measure(cluster, sampler)
-            except (SweepStopped, NodeLost) as stopped:
-                return self._stop(str(stopped))
+                sampler.require_whole_record()
+            except KeyboardInterrupt:
+                self._mirror_patience_s = BRIEF_S
+                raise
+            except SweepStopped as stopped:
+                self._stop(stopped)
+            except NodeLost as lost:
+                self._stop(SweepStopped(f"{lost}."))
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                return self._stop(f"the disk is full ({error.filename or self.folder}).")
-        return 1 if self._failed else 0
+                self._stop(SweepStopped(f"the disk is full ({error.filename or self.folder})."))
+        return 1 if self._failed or self.stopped else 0
 
     def measure(self, cluster: Cluster, sampler: Sampler) -> None:
         options = self.plan.options
@@ -96,9 +114,24 @@ class Sweep:
             runner.run([trial for trial in measured if not trial.settings.command], "profile")
         self._failed = runner.has_failures
 
-    def _stop(self, reason: str) -> int:
+    def _stop(self, reason: SweepStopped) -> None:
+        self.stopped = reason
         self.reporter.say(f"Stopped: {reason} To resume:\n  {self.command}")
-        return 1
+
+    def _close_mirror(self, mirror: Mirror) -> None:
+        if problem := mirror.close(self._mirror_patience_s):
+            where = f"The samples are in {self.folder}."
+            self._stop(SweepStopped(f"mirror={mirror.name} is not whole ({problem}). {where}"))
+
+    def _protect_other_files(self) -> None:
+        """Tables without a record are not scaler's."""
+        if not os.path.lexists(self.folder / RECORD):
+            for name in TABLES:
+                if os.path.lexists(self.folder / name):
+                    raise UsageError(
+                        f"{self.folder} has a {name} that scaler did not write, and would "
+                        "overwrite. Move it, or choose another out=."
+                    )
 
     def _drop_unused_folder(self) -> None:
         """A folder that scaler named itself is litter if it holds no sample and no log."""
@@ -118,6 +151,15 @@ class Sweep:
                 f"The samples are saved, but not the tables ({error.strerror}). "
                 f"`scaler report` prints them."
             )
+
+
+def _require_temporary_folder() -> None:
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        raise SweepStopped(
+            "no temporary folder has room for a file. Free some disk space, or set TMPDIR."
+        ) from None
 
 
 def new_folder() -> Path:

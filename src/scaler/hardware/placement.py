@@ -1,7 +1,7 @@
 """Which devices and cores of a node a sample gets."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations, cycle, islice
 
@@ -27,14 +27,26 @@ def threads_per_device(inventory: Inventory, hardware: Hardware) -> int:
 
 
 def place(
-    inventory: Inventory, hardware: Hardware, count: int, wanted: Sequence[int | str] | None = None
+    inventory: Inventory,
+    hardware: Hardware,
+    count: int,
+    wanted: Sequence[int | str] | None = None,
+    busy: Collection[str] = (),
 ) -> DeviceSet:
-    """Choose `count` devices: the best ones, or the first of the GPUs `wanted` by index or UUID."""
+    """Choose `count` devices: the best ones, or the first of the GPUs `wanted` by index or UUID.
+
+    The devices that are `busy` come last among those that are otherwise as good.
+    """
     if hardware == "cpu":
-        cores = list(islice(cycle(host.hyperthreads_last(_physical(inventory))), count))
+        ordered = host.hyperthreads_last(_physical(inventory))
+        cores = list(islice(cycle(sorted(ordered, key=lambda c: f"cpu:{c}" in busy)), count))
         return DeviceSet(tuple(f"cpu:{c}" for c in cores), tuple((c,) for c in cores), threads=1)
 
-    chosen = _listed(inventory, count, wanted) if wanted else _best_connected(inventory, count)
+    if len({gpu.name for gpu in inventory.gpus}) > 1:
+        busy = ()  # the row already has the name of the kind that comes first
+    chosen = (
+        _listed(inventory, count, wanted) if wanted else _best_connected(inventory, count, busy)
+    )
     shares = _core_shares(inventory)
     links = [inventory.links[a][b] for a, b in combinations(chosen, 2)]
     return DeviceSet(
@@ -45,7 +57,7 @@ def place(
     )
 
 
-def _best_connected(inventory: Inventory, count: int) -> Sequence[int]:
+def _best_connected(inventory: Inventory, count: int, busy: Collection[str]) -> Sequence[int]:
     """Positions in `inventory.gpus`. Trying every set is cheap: 16 GPUs have 12,870 at most."""
     gpus = inventory.gpus
     if count > len(gpus):
@@ -61,7 +73,7 @@ def _best_connected(inventory: Inventory, count: int) -> Sequence[int]:
     def merit(chosen: tuple[int, ...]) -> tuple[list[int], int, int]:
         # A collective runs at the pace of its worst link, so compare that first, then the next.
         links = sorted(map(quality.__getitem__, combinations(chosen, 2)))
-        idle = sum(not gpus[position].processes for position in chosen)
+        idle = sum(not gpus[at].processes and gpus[at].uuid not in busy for at in chosen)
         return links, idle, -len({gpus[position].numa_node for position in chosen})
 
     return max(combinations(range(len(gpus)), count), key=merit)

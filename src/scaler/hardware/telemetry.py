@@ -10,7 +10,7 @@ import pynvml
 
 from scaler.hardware import nvml
 from scaler.hardware.readings import Reading, read, summarise
-from scaler.hardware.tenants import Tenants
+from scaler.hardware.tenants import BUSY_BYTES, Tenants
 from scaler.results.sample import GpuTelemetry
 
 # Five looks at a 2 s window. For eight GPUs that takes about 0.6% of one core.
@@ -58,6 +58,7 @@ class Monitor:
                 before[gpu.uuid] = nvml.processes(gpu.handle)
                 used[gpu.uuid] = nvml.memory(gpu.handle)[1]
         self._tenants = Tenants(own_pids, before, used)
+        self._used_before = max(filter(None, used.values()), default=0)
 
     def start(self) -> None:
         """The window has begun."""
@@ -76,6 +77,14 @@ class Monitor:
             for gpu in self._gpus
             if self._began is not None or gpu.lost
         )
+
+    def held_by_others(self) -> int:
+        """The most memory that others held on one GPU, before the ranks or after them."""
+        held = self._used_before
+        for gpu in self._reachable() if self._halt() else ():
+            with gpu.noting_loss():
+                held = max(held, nvml.memory(gpu.handle)[1] or 0)
+        return held if held > BUSY_BYTES else 0
 
     def close(self) -> None:
         if self._halt():  # shutting NVML down under a running query can crash the process

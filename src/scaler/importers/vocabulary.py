@@ -11,7 +11,7 @@ from scaler.results.result import DEVICE, ENVIRONMENT, known
 from scaler.serial import Scalar
 from scaler.settings import IN_TRIAL
 
-_PLAIN = {name: each for name, each in IN_TRIAL.items() if "." not in name and name != "params"}
+_PLAIN = {name: each for name, each in IN_TRIAL.items() if "." not in name and each.default != {}}
 # Settings that a table or `--set` may name: scaler's own, and some that only other tools have.
 SETTINGS = (*_PLAIN, "mode", "all_reduce_spec", "xla", "amp", DEVICE)
 # So may any key that starts with one of these, such as `model.loss`.

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
+import itertools
 import os
-import shutil
 import socket
 import tempfile
 import zipfile
@@ -17,13 +18,17 @@ from typing import Any
 
 from scaler.hardware.inventory import Inventory, read_inventory
 from scaler.hardware.placement import DeviceSet, place
+from scaler.hardware.sharing import LoadMeter, claim
 from scaler.hardware.telemetry import Monitor
 from scaler.node.assignment import Assignment, Workspace, orders_for
 from scaler.node.forkserver import ForkServer
+from scaler.node.opened import OpenedFiles, code_folders
+from scaler.node.scratch import scratch_folder
 from scaler.node.servers import Offer, Servers
 from scaler.node.supervisor import Failure, Supervisor
 from scaler.results.sample import GpuTelemetry
-from scaler.results.secrets import redact
+from scaler.results.secrets import redact, tuning_variables
+from scaler.worker.inputs import digest
 from scaler.worker.rank import Order
 from scaler.worker.spec import Runtime
 
@@ -36,6 +41,7 @@ class Question:
     function: str  # "module:function"
     arguments: Sequence[Any] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,9 @@ class NodeReport:
     traces: Mapping[str, bytes] = field(repr=False)  # and any other file that it left
     telemetry: tuple[GpuTelemetry, ...]
     strays: int  # processes that a program left running
+    files: Mapping[str, str] = field(default_factory=dict)  # the digests of those that it opened
+    other_load: float | None = None  # the share of its cores' time that other programs took
+    held_by_others: int = 0  # bytes on one of its GPUs, if it failed
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,9 @@ class _Run:
     monitor: Monitor
     telemetry: list[GpuTelemetry]
     workspace: Workspace
+    claims: contextlib.ExitStack
+    load: LoadMeter
+    opened: OpenedFiles | None  # only for a program: a rank reports its own
 
 
 class Agent:
@@ -79,7 +91,8 @@ class Agent:
         if environment is not None:
             os.environ.clear()
             os.environ.update(environment)
-        self._scratch = Path(tempfile.mkdtemp(prefix="scaler-"))
+        self._cleanup = contextlib.ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch_folder("scaler-"))
         self._folder = self._scratch / "code" if code is not None else Path.cwd()
         if code is not None:
             self._folder.mkdir()
@@ -93,6 +106,15 @@ class Agent:
 
     def inventory(self) -> Inventory:
         return self._inventory
+
+    def tuning_variables(self) -> dict[str, str]:
+        return tuning_variables(os.environ)
+
+    def digests(self, names: Sequence[str]) -> dict[str, str]:
+        return {name: digest(self._folder / name) for name in names}
+
+    def interpreter(self, runtime: Runtime) -> str:
+        return self._servers.of(runtime).python
 
     def free_port(self, host: str) -> int:
         with socket.create_server((host, 0)) as listener:
@@ -108,7 +130,8 @@ class Agent:
                 str(self._folder),
                 question.function,
                 tuple(question.arguments),
-                environment=question.environment,
+                environment={**dict(question.runtime.variables), **question.environment},
+                sources=question.sources,
                 spawn=question.runtime.spawn,
             )
             with turns[server], tempfile.TemporaryDirectory(dir=self._scratch) as logs:
@@ -125,7 +148,11 @@ class Agent:
     def start(self, assignment: Assignment) -> None:
         settings, server = assignment.settings, self._servers.of(assignment.runtime)
         count = settings.gpus // len(assignment.hosts)
-        devices = place(self._inventory, settings.hardware, count, settings.devices)
+        claims = contextlib.ExitStack()
+        devices = claim(
+            functools.partial(place, self._inventory, settings.hardware, count, settings.devices),
+            claims,
+        )
         workspace = Workspace(self._folder, self._scratch / "sample", self._scratch / "cache")
         workspace.prepare()
         orders = orders_for(assignment, devices, workspace, server.python, self._inventory)
@@ -142,13 +169,22 @@ class Agent:
             elif phase == "checks":
                 telemetry.extend(monitor.stop())
 
-        if settings.command:  # a program does not say when its own window opens
-            monitor.start()
+        opened = None
+        if settings.command:
+            monitor.start()  # a program does not say when its own window opens
+            opened = OpenedFiles(self._folder, self._code_folders)
+        load = LoadMeter(set(itertools.chain(*devices.cores)), server.process)
         supervisor = Supervisor(server, on_phase)
         outcome = self._thread.submit(
             supervisor.run, orders, workspace.artifacts, assignment.timeout_s
         )
-        self._run = _Run(supervisor, outcome, devices, monitor, telemetry, workspace)
+        self._run = _Run(
+            supervisor, outcome, devices, monitor, telemetry, workspace, claims, load, opened
+        )
+
+    @functools.cached_property
+    def _code_folders(self) -> list[Path]:
+        return code_folders(self._folder)
 
     def wait(self, seconds: float) -> bool | None:
         """True once this node's part has succeeded, False once it has failed, None until then."""
@@ -163,12 +199,15 @@ class Agent:
         if run is None:
             return None
         run.supervisor.cancel()
-        with contextlib.closing(run.monitor):
+        with run.claims, contextlib.closing(run.monitor):
             try:
                 failure = run.outcome.result()
                 telemetry = tuple(run.telemetry) or run.monitor.stop()
             finally:
                 strays = run.supervisor.close()
+                other_load = run.load.share()
+                opened = run.opened.close() if run.opened else run.supervisor.files
+            held_by_others = run.monitor.held_by_others() if failure else 0
         folder = run.workspace.artifacts
         files = {str(f.relative_to(folder)): f for f in folder.rglob("*") if f.is_file()}
         return NodeReport(
@@ -179,6 +218,9 @@ class Agent:
             {name: file.read_bytes() for name, file in files.items() if file.suffix != ".log"},
             telemetry,
             strays,
+            opened,
+            other_load,
+            held_by_others,
         )
 
     def close(self) -> None:
@@ -186,7 +228,7 @@ class Agent:
             self._run.supervisor.cancel()
         self._thread.shutdown()
         self._servers.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._cleanup.close()
 
 
 def _unpack(code: bytes, folder: Path) -> None:

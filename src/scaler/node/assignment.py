@@ -36,6 +36,7 @@ class Assignment:
     node: int = 0
     interface: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)  # the user's modules, by name
     placeholders: Mapping[str, Scalar] = field(default_factory=dict)  # for `settings.command`
     count_flops: bool = False
     time_allreduce: bool = False
@@ -68,6 +69,9 @@ def orders_for(
     all_cores = tuple(sorted(set(itertools.chain(*devices.cores))))
     cores = devices.cores if assignment.process_per_device else (all_cores,)
     limit = int(node.memory_bytes * SEARCH_MEMORY_SHARE / len(cores))
+    variables = dict(assignment.runtime.variables)
+    threads = int(variables.get("OMP_NUM_THREADS") or devices.threads)
+    cache = variables.get(INDUCTOR_CACHE) or os.environ.get(INDUCTOR_CACHE, str(workspace.cache))
     common = Order(
         folder=str(workspace.code),
         environment={
@@ -75,7 +79,8 @@ def orders_for(
             "CUDA_VISIBLE_DEVICES": ",".join(devices.devices) if on_gpus else "",
             "OMP_NUM_THREADS": str(devices.threads),
             "TMPDIR": str(workspace.sample),
-            INDUCTOR_CACHE: os.environ.get(INDUCTOR_CACHE, str(workspace.cache)),
+            INDUCTOR_CACHE: cache,
+            **variables,
             **assignment.environment,
         },
         memory_limit_bytes=limit if assignment.limit_memory and not on_gpus else None,
@@ -96,7 +101,7 @@ def orders_for(
             interface=_interface(assignment.hosts[assignment.node], assignment.interface),
             node=assignment.node,
             local_rank=local_rank,
-            threads=devices.threads,
+            threads=threads,
             artifacts=str(workspace.artifacts),
             cache=str(workspace.cache),
             count_flops=assignment.count_flops,
@@ -110,6 +115,10 @@ def orders_for(
             framework=entry_module(settings.framework),
             environment={**_nccl_network(assignment), **common.environment},
             cores=own_cores,
+            sources=assignment.sources,
+            unwatched=(str(workspace.sample), str(workspace.cache), cache)
+            if settings.own_functions
+            else None,
         )
         orders.append((job.rank, order))
     return orders

@@ -1,10 +1,13 @@
 """The node agent's end of a fork server (`scaler.worker.server`)."""
 
-import dataclasses
+import contextlib
 import json
 import os
+import select
 import socket
 import subprocess
+import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +17,11 @@ import psutil
 
 from scaler.worker.rank import Order
 from scaler.worker.server import MAX_MESSAGE
+
+# Whatever a server starts inherits this variable, by which it is found if the server is killed.
+FAMILY = "SCALER_SERVER"
+# A first import from a network disk can take minutes, and so can tearing down CUDA contexts.
+IMPORT_S, ANSWER_S = 600, 120
 
 
 def inherited_path() -> list[str]:
@@ -27,29 +35,35 @@ class ServerDied(Exception):
 
 
 def start_server(
-    python: str, preload: Sequence[str], environment: Mapping[str, str], log: Path
+    python: str,
+    preload: Sequence[str],
+    environment: Mapping[str, str],
+    log: Path,
+    libraries: Sequence[str] = (),
 ) -> "ForkServer":
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    arguments = ["serve", str(theirs.fileno()), ",".join(preload), *libraries]
     with theirs, log.open("wb") as output:
         process = psutil.Popen(
-            [python, "-m", "scaler.worker", "serve", str(theirs.fileno()), *preload],
+            [python, "-m", "scaler.worker", *arguments],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             cwd=log.parent,  # so that none of the user's files shadows a library
-            env=environment,
+            env={**environment, FAMILY: str(log)},
             start_new_session=True,  # Ctrl-C is the driver's business
         )
     return ForkServer(python, ours, process, log)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ForkServer:
     python: str
     connection: socket.socket
     process: psutil.Process  # it need not be this process's child
     log: Path
+    has_answered: bool = False
 
     @property
     def pid(self) -> int:
@@ -63,13 +77,18 @@ class ForkServer:
             return True
         return False
 
-    def start(self, order: Order, log: Path) -> tuple[int, int]:
-        """Returns the new process's id, and the pipe on which its events arrive."""
+    def start(self, order: Order, log: Path, alarm: int) -> tuple[int, int]:
+        """Returns the new process's id, and the pipe on which its events arrive.
+
+        If the server is still importing, the wait for it ends when `alarm` can be read.
+        """
         events, theirs = os.pipe()
         try:
-            with log.open("ab") as output:
-                request = {"do": "start", "order": dataclasses.asdict(order)}
-                return self._ask(request, [output.fileno(), theirs]), events
+            with log.open("ab") as output, tempfile.TemporaryFile(dir=log.parent) as file:
+                file.write(order.to_json().encode())
+                file.flush()
+                descriptors = [file.fileno(), output.fileno(), theirs]
+                return self._ask({"do": "start"}, descriptors, alarm), events
         except BaseException:
             os.close(events)
             raise
@@ -88,18 +107,49 @@ class ForkServer:
     def close(self) -> None:
         self.connection.close()
         try:
-            self.process.wait(10)
+            self.process.wait(0 if self._is_stopped() else 10)
         except psutil.TimeoutExpired:
-            self.process.kill()
+            self._kill_family()
 
-    def _ask(self, request: Mapping[str, Any], descriptors: Sequence[int] = ()) -> Any:
-        try:
+    def _ask(
+        self, request: Mapping[str, Any], descriptors: Sequence[int] = (), alarm: int | None = None
+    ) -> Any:
+        with contextlib.suppress(ConnectionError):
             socket.send_fds(self.connection, [json.dumps(request).encode()], descriptors)
+            if not self._await_reply(alarm):
+                self._kill_family()
+                raise ServerDied(f"the fork server of {self.python} stopped answering.")
             if reply := self.connection.recv(MAX_MESSAGE):
+                self.has_answered = True
                 return json.loads(reply)
-        except ConnectionError:
-            pass
         status = self.process.wait()  # only its parent is told
+        self._kill_family()
         ending = "exited" if status is None else f"exited with status {int(status)}"
         last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
         raise ServerDied(f"{self.python} {ending}. {last_words}")
+
+    def _await_reply(self, alarm: int | None) -> bool:
+        poller = select.poll()
+        poller.register(self.connection, select.POLLIN)
+        if alarm is not None and not self.has_answered:
+            poller.register(alarm, select.POLLIN)
+        deadline = time.monotonic() + (ANSWER_S if self.has_answered else IMPORT_S)
+        while not (ready := dict(poller.poll(1000))):
+            if self._is_stopped() or time.monotonic() > deadline:
+                return False
+        return self.connection.fileno() in ready
+
+    def _is_stopped(self) -> bool:
+        try:
+            return self.process.status() == psutil.STATUS_STOPPED
+        except psutil.NoSuchProcess:
+            return False
+
+    def _kill_family(self) -> None:
+        """The server and all that it started, which it can no longer clear up itself."""
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(FAMILY) == str(self.log):
+                    process.kill()
+        with contextlib.suppress(psutil.Error):
+            self.process.wait(10)

@@ -1,9 +1,10 @@
-"""A node's fork servers: one for each interpreter and framework, started when first needed."""
+"""A node's fork servers: one for each set of imports, started when it is first needed."""
 
 import os
 import socket
 import sys
 import threading
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,8 @@ from scaler.node.forkserver import ForkServer, inherited_path, start_server
 from scaler.worker.spec import Runtime
 from scaler.worker.tasks import entry_module
 
-Key = tuple[str, str]  # the interpreter and the framework
+Key = tuple[str, Runtime]  # the interpreter, and what its imports depend on
+READ_AFTER_IMPORT = ("NCCL_",)  # such variables can differ between the children of one server
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Offer:
 
     address: str
     servers: Sequence[tuple[Key, int, Path]]  # each with its process id and its log
+
+
+def imports_of(runtime: Runtime) -> Runtime:
+    """The part of `runtime` that has to be settled before the framework is imported."""
+    if runtime.own_loop or runtime.spawn:  # they start another program
+        return Runtime(runtime.framework, own_loop=runtime.own_loop)
+    early = tuple(pair for pair in runtime.variables if not pair[0].startswith(READ_AFTER_IMPORT))
+    return Runtime(runtime.framework, variables=early, preload=runtime.preload)
 
 
 class Servers:
@@ -40,9 +50,9 @@ class Servers:
         """It returns at once. A new server answers when it has imported its framework."""
         ready = (envs.interpreter(name, runtime.framework) for name in runtime.environments)
         python = runtime.python or str(next(filter(None, ready), sys.executable))
-        key = (python, runtime.framework)
+        key = (python, imports_of(runtime))
         if key not in self._running or not self._running[key].alive:
-            self._running[key] = self._start(python, runtime)
+            self._running[key] = self._start(*key)
         return self._running[key]
 
     def offer(self) -> Offer:
@@ -87,9 +97,14 @@ class Servers:
             "PATH": f"{Path(python).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         }
         environment.pop("OMP_NUM_THREADS", None)  # Ray sets it; each rank is given its own count
-        log = self._folder / f"server{len(self._running)}.log"
+        for name, value in runtime.variables:
+            if value is None:
+                environment.pop(name, None)
+            else:
+                environment[name] = value
+        log = self._folder / f"server-{uuid.uuid4().hex[:8]}.log"
         try:
-            return start_server(python, preload, environment, log)
+            return start_server(python, preload, environment, log, runtime.preload)
         except (FileNotFoundError, PermissionError) as error:
             raise UsageError(
                 f"cannot run framework.python={python} on {socket.gethostname()}: "

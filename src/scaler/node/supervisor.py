@@ -14,6 +14,7 @@ from typing import Any
 
 from scaler.node.forkserver import ForkServer, ServerDied
 from scaler.results.sample import Status
+from scaler.worker.inputs import WRITTEN
 from scaler.worker.rank import Order
 
 # A process's end closes its pipe, and is heard at once. Only if its children keep the pipe open
@@ -65,6 +66,7 @@ class Supervisor:
         self._processes: list[_Process] = []
         self._oom_kills = _oom_kills()
         self._cancelled = False
+        self.files: dict[str, str] = {}  # the digest of each that the processes have opened
         self._alarm, self._alarm_push = os.pipe()
 
     @property
@@ -77,7 +79,7 @@ class Supervisor:
         """Start an order for each rank, and watch them. They stay until `close`."""
         try:
             for rank, order in orders:
-                pid, pipe = self._server.start(order, logs / f"rank{rank}.log")
+                pid, pipe = self._server.start(order, logs / f"rank{rank}.log", self._alarm)
                 self._processes.append(_Process(rank, pid, pipe, bool(order.argv)))
             return self._watch(timeout_s)
         except ServerDied as error:
@@ -139,6 +141,10 @@ class Supervisor:
         process.pipe_open = bool(data)
         *lines, process.unread = (process.unread + data).split(b"\n")
         for event in map(json.loads, lines):
+            if "file" in event:
+                if self.files.get(event["file"]) != WRITTEN:
+                    self.files[event["file"]] = event["digest"]
+                continue
             if "phase" in event:
                 process.phase = event["phase"]
                 if self._on_phase and process is self._processes[0]:

@@ -10,12 +10,15 @@ SLOW_LAYOUT = (
 )
 
 
+def kind_of(trial: Trial) -> str | None:
+    """All that the cautions ask of a trial: its layout, if it is one in which that is slow."""
+    settings = trial.settings
+    how = (settings.framework, settings.hardware, settings.precision)
+    is_affected = (
+        not trial.skip and settings.model.takes_images and how == ("torch", "cuda", "fp32")
+    )
+    return settings.layout if is_affected else None
+
+
 def cautions(trials: Sequence[Trial]) -> list[str]:
-    runnable = [trial.settings for trial in trials if not trial.skip]
-    layouts = {
-        settings.layout
-        for settings in runnable
-        if settings.model.takes_images
-        and (settings.framework, settings.hardware, settings.precision) == ("torch", "cuda", "fp32")
-    }
-    return [SLOW_LAYOUT] if layouts == {"nhwc"} else []
+    return [SLOW_LAYOUT] if set(filter(None, map(kind_of, trials))) == {"nhwc"} else []

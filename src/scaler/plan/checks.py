@@ -1,14 +1,24 @@
 """Mistakes that involve more than one key."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
+from scaler import shipped
 from scaler.errors import UsageError
 from scaler.plan import commands
 from scaler.plan.overrides import Axes
 from scaler.plan.schema import Config
+from scaler.results.secrets import MIN_LENGTH, SECRET_NAME
 
 LOSSES_OF_LABELS = ("cross_entropy",)
 TASKS_WITH_LABELS = ("classify", "language")
+LOADERS = ("loader", "replay")
+# scaler sets these variables itself.
+RESERVED = {
+    "CUDA_VISIBLE_DEVICES": "Use devices=[...]",
+    "TMPDIR": "Export it in the shell",
+    "PYTHONPATH": "Export it in the shell",
+}
 
 
 def check_grid(configs: Sequence[Config], own: Axes) -> None:
@@ -16,20 +26,50 @@ def check_grid(configs: Sequence[Config], own: Axes) -> None:
     for config in configs:
         _check_point(config)
 
-    def require(group: str, name: str, *prefixes: str) -> None:
-        if all(config[f"{group}.name"] != name for config in configs):
-            for key in own:
-                if key.startswith(prefixes):
-                    raise UsageError(f"{key} would have no effect. Add {group}={name}.")
+    def require(is_read: Callable[[Config], object], fix: str, *prefixes: str) -> None:
+        for key in own:
+            if key.startswith(prefixes) and not any(map(is_read, configs)):
+                raise UsageError(f"{key} would have no effect. {fix}.")
 
-    require("data", "imagefolder", "data.")
-    require("cluster", "ray", "cluster.")
-    require("framework", "command", "command", "params")
+    def require_group(group: str, name: str, *prefixes: str) -> None:
+        require(lambda config: config[f"{group}.name"] == name, f"Add {group}={name}", *prefixes)
+
+    require_group("data", "imagefolder", "data.path", "data.workers")
+    require(lambda config: config["data.name"] in LOADERS, "Add data=loader", "data.factory")
+    require_group("cluster", "ray", "cluster.")
+    require_group("framework", "command", "command", "params")
+    require(
+        lambda config: not config["model.optimizer.factory"],
+        "Set it in model.optimizer.factory's function",
+        *(f"model.optimizer.{key}" for key in ("name", "lr", "momentum", "weight", "rho", "eps")),
+    )
+    require(lambda config: not config["model.step"], "model.step computes the loss", "model.loss")
+    require(
+        lambda config: not config["effective_batch_size"],
+        "effective_batch_size decides it, so set one of the two",
+        "accumulate",
+    )
     own_loops = [config.framework.runs_own_loop for config in configs]
     if not any(own_loops):
-        require("framework", "command", "framework.command")
+        require_group("framework", "command", "framework.command")
+        _refuse_relabelling(own)
     if all(own_loops):
         commands.refuse_unread_keys(configs, own)
+
+
+def _refuse_relabelling(own: Axes) -> None:
+    """These keys describe a strategy's class, and do not change what it does."""
+    if any(key.startswith("strategy.implementation") for key in own):
+        return
+    labels: list[str] = [
+        key for key in ("strategy.variable_update", "strategy.ps_server") if key in own
+    ]
+    if any(name in shipped.strategies() for name in map(str, own.get("strategy.name", ()))):
+        labels.append("strategy.name")
+    if labels:
+        raise UsageError(
+            f"{labels[0]} would only relabel the rows. Choose the placement with strategy=NAME."
+        )
 
 
 def _check_point(config: Config) -> None:
@@ -43,26 +83,62 @@ def _check_point(config: Config) -> None:
         raise UsageError(
             f"gpus={gpus} needs more than the {len(devices)} in devices. List more, or lower gpus."
         )
+    for name, value in config["env"].items():
+        _check_variable(name, value)
     if config.framework.runs_own_loop:
         commands.command_of(config)
     else:
         _check_model(config)
 
 
+def _check_variable(name: str, value: object) -> None:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise UsageError(f"env.{name} is not the name of an environment variable.")
+    if SECRET_NAME.search(name) and len(str(value)) >= MIN_LENGTH:
+        raise UsageError(
+            f"env.{name} looks like a secret, and settings are recorded. Export it in the shell."
+        )
+    if fix := RESERVED.get(name):
+        raise UsageError(f"scaler sets {name} for the ranks itself. {fix}.")
+    if (
+        name == "OMP_NUM_THREADS"
+        and value is not None
+        and not re.fullmatch(r"[1-9]\d*", str(value))
+    ):
+        raise UsageError(f"env.OMP_NUM_THREADS={value} is not valid: it should be a count.")
+
+
 def _check_model(config: Config) -> None:
-    for key in ("model.factory", "model.input_shape", "model.num_classes"):
+    data = config["data.name"]
+    has_own_batches = data in LOADERS or (config["model.batch"] and data == "synthetic")
+    shapes = () if has_own_batches else ("model.input_shape", "model.num_classes")
+    for key in ("model.factory", *shapes):
         if config[key] is None:
             raise UsageError(
                 f"model={config['model.name']} needs {key}. For example: "
                 "model.factory=my_module:build 'model.input_shape=[3,224,224]' "
-                "model.num_classes=1000"
+                "model.num_classes=1000. For batches of another form, set "
+                "model.batch=module:function."
             )
     task, loss = config["model.task"], config["model.loss"]
-    is_built_in = ":" not in loss
+    is_built_in = ":" not in loss and not has_own_batches and not config["model.step"]
     if is_built_in and (task in TASKS_WITH_LABELS) != (loss in LOSSES_OF_LABELS):
         raise UsageError(
             f"model.loss={loss} does not fit model.task={task}. Use cross_entropy "
             "with classify or language, and mse or mae with regress, reconstruct or density."
         )
-    if config["data.name"] == "imagefolder" and not config["data.path"]:
+    if data == "imagefolder" and not config["data.path"]:
         raise UsageError("data=imagefolder needs data.path=FOLDER, holding CLASS/NAME.jpg.")
+    if data in LOADERS and not config["data.factory"]:
+        raise UsageError(
+            f"data={data} needs data.factory=module:function, a function of (batch_size, replica, "
+            "replicas) that returns an iterable of batches."
+        )
+    unit, count = config["model.unit"], config["model.units_per_example"]
+    if count not in (None, 1) and not unit:
+        raise UsageError("model.units_per_example needs model.unit to name them, such as tokens.")
+    if count is None and unit and unit.lower() == "tokens":
+        raise UsageError(
+            "model.unit=tokens needs model.units_per_example: the tokens in one example, or "
+            "module:function that counts those of a batch."
+        )

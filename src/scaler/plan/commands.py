@@ -1,5 +1,6 @@
 """Programs with their own training loop: their arguments, and what is known about them."""
 
+import functools
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -33,10 +34,16 @@ def command_of(config: Config) -> Command:
             r"'command.pattern=([\d.]+) images/sec'"
         )
     try:
-        argv = shlex.split(words) if isinstance(words, str) else words
+        argv = _split(words) if isinstance(words, str) else words
         groups = re.compile(pattern).groups if pattern else 1
     except (ValueError, re.error) as error:
         raise UsageError(f"cannot read command.argv or command.pattern: {error}.") from None
+    if not argv or not argv[0]:
+        raise UsageError("command.argv is empty. Give the program and its arguments.")
+    if taken := [name for name in config["params"] if name in (*FROM_NODE, "gpus")]:
+        raise UsageError(
+            f"params.{taken[0]} would hide scaler's own {{{taken[0]}}}. Give it another name."
+        )
     if groups != 1:
         raise UsageError(
             f"command.pattern has {groups} groups. Put one pair of parentheses round the "
@@ -47,17 +54,24 @@ def command_of(config: Config) -> Command:
     return Command(tuple(map(str, argv)), pattern, log_format, config["params"])
 
 
+@functools.cache
+def _split(words: str) -> list[str]:
+    return shlex.split(words)
+
+
 def _told_of(command: Command, framework: str) -> set[str]:
     """The names of the settings that reach the program, or that hold without its knowing."""
     # {lr} is short for {params.lr}.
     told = {f"params.{name}" if name in command.params else name for name in command.names}
     if told & BATCHES:
         told |= BATCHES
+    if "accumulate" in told:
+        told.add("effective_batch_size")
     if "strategy" in told:
         told.update(tagged(Tag.STRATEGY))
     if framework != "command":
         told |= FIXED_BY_PROGRAM
-    return told.union(tagged(Tag.PLACEMENT))
+    return told.union(tagged(Tag.PLACEMENT), ["model.unit"])
 
 
 def known_settings(settings: Settings, recorded: dict[str, Any], is_named: bool) -> dict[str, Any]:
@@ -71,7 +85,7 @@ def known_settings(settings: Settings, recorded: dict[str, Any], is_named: bool)
     if settings.framework != "command":
         told.add("data")  # those programs make up their own
     known = {
-        name: value if name in told else None
+        name: value if name in told or name.startswith("env.") else None
         for name, value in recorded.items()
         if name in told or not name.startswith("model.")
     }
@@ -102,7 +116,9 @@ def values(settings: Settings, recorded: Mapping[str, Scalar]) -> dict[str, Scal
 
 def refuse_unread_keys(configs: Sequence[Config], own: Axes) -> None:
     """Where every point runs a program, a key that none is told of would only label the rows."""
-    told = set().union(*(_told_of(command_of(c), c["framework.name"]) for c in configs))
+    told: set[str] = set()
+    for config in configs:
+        told |= _told_of(command_of(config), config["framework.name"])
     for key, given in own.items():
         if _has_effect(key, told) or (len(given) == 1 and _is_harmless(key)):
             continue

@@ -8,17 +8,19 @@ from scaler.settings import IN_TRIAL, cuts_at_buckets, tagged
 
 
 def controls_of(trial: Trial) -> list[Point]:
-    """The trial on synthetic data, then with no exchange either, then on one device as well."""
+    """The trial with its data on the device, then with no exchange too, then on one device."""
     settings = trial.settings
     if trial.skip or settings.command:
         return []
     exchange = set(tagged(Tag.EXCHANGE)) - set(tagged(Tag.STRATEGY))
     if cuts_at_buckets(settings.framework, settings.compile):
         exchange.remove("bucket_mb")  # there it shapes the computation too
-    synthetic = trial.point.but(data="synthetic")
-    alone = synthetic.but(
+    resident = trial.point.but(data="replay" if settings.data_factory else "synthetic")
+    alone = resident.but(
         strategy=shipped.control(),
         batch_size=settings.batch_size,
+        effective_batch_size=None,
+        accumulate=settings.accumulate,
         **{name: IN_TRIAL[name].default for name in exchange},
     )
-    return [synthetic, alone, alone.but(gpus=1)]
+    return [resident, alone, alone.but(gpus=1)]

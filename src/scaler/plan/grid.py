@@ -1,6 +1,7 @@
 """From the command line to the points of a grid."""
 
 import argparse
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -8,8 +9,10 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
+import pydantic
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -17,15 +20,16 @@ from scaler.declaring import Tag
 from scaler.errors import UsageError
 from scaler.plan import checks
 from scaler.plan.library import GROUPS, Library
-from scaler.plan.overrides import MAX_TRIALS, Axes, parse_overrides
-from scaler.plan.schema import Config, check_key, validate
+from scaler.plan.overrides import MAX_TRIALS, Axes, home_expanded, parse_overrides
+from scaler.plan.schema import Base, Config, changed, check_key, stands_alone, validate
+from scaler.plan.sources import Sources
 from scaler.settings import Hardware, Options, declaration_of
 from scaler.shipped import implied_traits
 
 BATCH_KEYS = ("batch_size", "global_batch_size")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Point:
     """One value from each axis. The cpu profile goes between the two layers."""
 
@@ -37,15 +41,44 @@ class Point:
         return dataclasses.replace(self, own=_overlay(self.own, changes))
 
     def config(self, hardware: Hardware = "cuda") -> Config:
-        chosen = self.library.default_choices | {**self.shipped, **self.own}
+        name = self.own.get(
+            "model", self.shipped.get("model", self.library.default_choices["model"])
+        )
+        profile = self._profile(hardware, self.library.option("model", name))
+        given = _overlay(_overlay(self.shipped, profile), self.own)
+        # Checking a whole config is slow, and a large grid's points mostly differ in a few numbers.
+        alone, rest = {}, {}
+        for key, value in given.items():
+            if stands_alone(key) and not isinstance(value, dict) and "${" not in str(value):
+                alone[key] = value
+            else:
+                rest[key] = value
+        if (shared := repr(rest)) not in self.library.bases:
+            self.library.bases[shared] = self._base(rest)
+        if base := self.library.bases[shared]:
+            with contextlib.suppress(pydantic.ValidationError):  # the long way words the error
+                return changed(base, alone)
+        return Config(validate(_interpolate(self._tree(given))), {})
+
+    def _base(self, given: Mapping[str, Any]) -> Base | None:
+        """None if it is not valid without the other keys, or may refer to them or overlap them."""
+        tree = self._tree(given)
+        if "${" in repr(tree) or any(isinstance(value, dict) for value in given.values()):
+            return None
+        try:
+            return validate(tree)
+        except UsageError:
+            return None
+
+    def _tree(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        chosen = self.library.default_choices | dict(given)
         tree = self.library.defaults | {g: self.library.option(g, chosen[g]) for g in GROUPS}
-        layers = _overlay(self.shipped, self._profile(hardware, tree["model"]))
-        for key, value in _overlay(layers, self.own).items():
+        for key, value in given.items():
             if key not in GROUPS:
                 tree = _assign(tree, key.split("."), value)
         strategy = tree["strategy"]
         traits = implied_traits(strategy.get("name"), strategy.get("variable_update"))
-        return validate(_interpolate(tree | {"strategy": traits | strategy}))
+        return tree | {"strategy": traits | strategy}
 
     def _profile(self, hardware: Hardware, model: Mapping[str, Any]) -> dict[str, Any]:
         profile = dict(self.library.option("hardware", hardware).get("profile", {}))
@@ -61,10 +94,15 @@ class Plan:
     configs: Sequence[Config]  # of the points, before any hardware profile
     axes: Sequence[str]  # the keys that have more than one value
     arguments: Sequence[str]
+    sources: Sources  # one for the sweep, so that every trial has the code as it was at first
 
     @property
     def options(self) -> Options:
         return self.configs[0].options
+
+    @property
+    def out(self) -> Path | None:
+        return home_expanded(self.options.out) if self.options.out else None
 
     def command(self, *extra: str) -> str:
         """The shell command that runs this sweep, less any password in a URL."""
@@ -92,7 +130,11 @@ def plan_sweep(arguments: Sequence[str]) -> Plan:
     shipped, own = library.sweep(sweep) if sweep is not None else ({}, {})
     for layer in (own, typed):
         _check_axes(layer, library)
+    if "model.batch_size" in typed and not any(_sets(typed, key) for key in BATCH_KEYS):
+        own = _without_fixed_batch(own)
     own = _overlay(own, typed)
+    if "model.batch_size" in own:
+        shipped = _without_fixed_batch(shipped)
     axes = _overlay(shipped, own)
 
     if (size := math.prod(map(len, axes.values()))) > MAX_TRIALS:
@@ -109,7 +151,8 @@ def plan_sweep(arguments: Sequence[str]) -> Plan:
         points.append(Point(library, by_scaler, by_user))
     configs = [point.config() for point in points]
     checks.check_grid(configs, own)
-    return Plan(points, configs, [key for key in axes if len(axes[key]) > 1], tuple(arguments))
+    varied = [key for key in axes if len(axes[key]) > 1]
+    return Plan(points, configs, varied, tuple(arguments), Sources())
 
 
 def _check_axes(axes: Axes, library: Library) -> None:
@@ -127,14 +170,20 @@ def _check_axes(axes: Axes, library: Library) -> None:
         raise UsageError("batch_size is per device and global_batch_size is the total. Set one.")
 
 
+def _without_fixed_batch(axes: Axes) -> Axes:
+    """A sweep's own batch would hide a `model.batch_size` that is given over it."""
+    return {key: values for key, values in axes.items() if key != "batch_size" or "max" in values}
+
+
 def _sets(layer: Mapping[str, Any], key: str) -> bool:
     return layer.get(key) not in (None, [None])
 
 
 def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     """`upper` wins. If it sets either of the batch keys, both are dropped from `lower`."""
-    cleared = BATCH_KEYS if any(_sets(upper, key) for key in BATCH_KEYS) else ()
-    return {key: value for key, value in lower.items() if key not in cleared} | dict(upper)
+    if lower and any(_sets(upper, key) for key in BATCH_KEYS):
+        lower = {key: value for key, value in lower.items() if key not in BATCH_KEYS}
+    return {**lower, **upper}
 
 
 def _assign(tree: Any, path: Sequence[str], value: Any) -> Any:

@@ -7,7 +7,6 @@ from plain mappings.
 import contextlib
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -23,11 +22,18 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from scaler.errors import UsageError, suggest
-from scaler.plan.overrides import Axes, flatten, parse_overrides
-from scaler.plan.schema import default_tree
+from scaler.plan.overrides import Axes, flatten, home_expanded, parse_overrides
+from scaler.plan.schema import Base, default_tree
 from scaler.shipped import CONF
 
 GROUPS = ("framework", "model", "strategy", "hardware", "data", "cluster")
+# The first of each leads to the grid. The others are Hydra's own, and have no effect.
+HYDRA_KEYS = (
+    *("sweeper", "mode", "run", "sweep", "job", "launcher", "output_subdir", "verbose"),
+    *("job_logging", "hydra_logging", "callbacks", "help", "hydra_help", "searchpath"),
+)
+SWEEPER_KEYS = ("params", "max_batch_size", "_target_")
+SWEEP_FORM = "Indent hydra:, sweeper:, params: and lines such as `gpus: 1,2` each under the last."
 
 # The first entry of config.yaml's defaults list, from which `--cfg job` composes its answer.
 ConfigStore.instance().store("declared_defaults", default_tree(), provider="main")
@@ -39,11 +45,12 @@ class Library:
         Plugins.instance()  # registers the sources that read files
         search_path = create_config_search_path(str(CONF))
         if config_dir is not None:
-            folder = Path(config_dir).expanduser().absolute()
+            folder = home_expanded(config_dir).absolute()
             if not folder.is_dir():
                 raise UsageError(f"--config-dir {config_dir} is not a folder.")
             search_path.prepend("user", f"file://{folder}", anchor="main")
         self.loader = ConfigLoaderImpl(search_path)
+        self.bases: dict[str, Base | None] = {}  # what the grid has made of these files
         self._options: dict[tuple[str, str], dict[str, Any]] = {}
 
         self.defaults = default_tree() | _tree(self._read("config"))
@@ -60,6 +67,7 @@ class Library:
             if "defaults" in tree or file.header["package"]:
                 with _explained(f"{group}/{name}.yaml"):
                     composed = self.loader.load_configuration(f"{group}/{name}", [], RunMode.RUN)
+                _refuse_strays(f"{group}/{name}.yaml", group, composed)
                 tree = OmegaConf.to_container(composed[group])  # type: ignore[assignment]
             # A model that extends another is named after its own file, unless it says otherwise.
             named = "name" in _tree(file).get(group, _tree(file)) or group != "model"
@@ -77,12 +85,12 @@ class Library:
             if entry.config_path and entry.config_path.startswith("sweep/"):
                 file = self._read(entry.config_path)
                 layer = shipped if file.provider == "main" else own
-                layer.update(self._axes(_tree(file)))
+                layer.update(self._axes(_tree(file), f"{entry.config_path}.yaml"))
         return shipped, own
 
-    def _axes(self, sweep: dict[str, Any]) -> Axes:
+    def _axes(self, sweep: dict[str, Any], file: str) -> Axes:
         choices = _choices(sweep.pop("defaults", []))
-        params = flatten(sweep.pop("hydra", {}).get("sweeper", {}).get("params") or {})
+        params = flatten(_sweeper_params(sweep.pop("hydra", None), file))
         axes = {key: [value] for key, value in (choices | flatten(sweep)).items()}
         for key, value in params.items():
             if isinstance(value, str):
@@ -108,6 +116,33 @@ def _tree(file: ConfigResult) -> dict[str, Any]:
     return tree
 
 
+def _refuse_strays(file: str, group: str, composed: Any) -> None:
+    """With `# @package _global_`, a group's file can set keys that are not the group's."""
+    if strays := [key for key in composed if key not in (group, "hydra")]:
+        raise UsageError(
+            f"{file} sets {strays[0]}, which is outside `{group}:`. Move it to a sweep file or "
+            "to the command line."
+        )
+    if group not in composed:
+        raise UsageError(f"{file} sets nothing under `{group}:`.")
+
+
+def _sweeper_params(hydra: Any, file: str) -> dict[str, Any]:
+    """A sweep's grid. A misspelt or misplaced key would drop it, or a part of it, in silence."""
+    level = hydra
+    for name, allowed in (("hydra", HYDRA_KEYS), ("sweeper", SWEEPER_KEYS), ("params", None)):
+        if level is not None and not isinstance(level, dict):
+            raise UsageError(f"in {file}, `{name}:` must hold KEY: VALUE lines. {SWEEP_FORM}")
+        level = level or {}
+        if allowed is None:
+            break
+        if strays := [key for key in level if key not in allowed]:
+            raise UsageError(f"in {file}, `{strays[0]}:` cannot be under `{name}:`. {SWEEP_FORM}")
+        level = level.get(allowed[0])
+    params: dict[str, Any] = level
+    return params
+
+
 def _choices(defaults: list[Any]) -> dict[str, Any]:
     """The groups that a defaults list picks, as in `- override /model: vgg16`."""
     pairs = (pair for entry in defaults if isinstance(entry, dict) for pair in entry.items())
@@ -119,6 +154,8 @@ def _explained(file: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about Hydra's own past versions
             yield
+    except RecursionError:
+        raise UsageError(f"{file} includes itself. Take it out of its own defaults list.") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         reason = " ".join(str(error).split("\n\n")[0].split())
         raise UsageError(f"cannot read {file}: {reason}") from None

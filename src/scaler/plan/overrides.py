@@ -1,7 +1,9 @@
 """Hydra's override grammar, read into axes."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
@@ -33,9 +35,27 @@ def parse_overrides(overrides: Iterable[str], loader: ConfigLoader) -> Axes:
             axes[key] = [text.replace("${", r"\${")]
         elif key == "framework.python" and not text.startswith(QUOTES):
             axes[key] = [None if path == "null" else path for path in text.split(",")]
+        elif key.startswith("env.") and not re.search(r"['\"(]|\$\{", text):
+            axes[key] = list(dict.fromkeys(map(_variable, text.split(","))))
         else:
             axes[key] = _values(parser, key, text)
     return axes
+
+
+def _variable(text: str) -> str | int | None:
+    """A variable is text, which Hydra's grammar would respell: 1.10 as 1.1, and True as true."""
+    if re.fullmatch(r"0|[1-9][0-9]{0,14}", text):
+        return int(text)
+    return None if text == "null" else text
+
+
+def home_expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise UsageError(
+            f"{path} starts with the home of no known user. Give its whole path."
+        ) from None
 
 
 def is_literal(key: str, text: str) -> bool:
@@ -56,6 +76,10 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _values(parser: OverridesParser, key: str, text: str) -> list[Any]:
+    # A function such as shuffle() would make the whole of its range before anything could count it.
+    for inner in re.findall(r"\w\(.*?(range\([^()]*\))", text):
+        if len(_values(parser, key, inner)) > MAX_TRIALS:
+            raise UsageError(f"{key}={text} has over {MAX_TRIALS:,} values. Shorten its range.")
     try:
         override = parser.parse_overrides([f"{key}={text}"])[0]
         if override.is_interval_sweep():
@@ -63,7 +87,7 @@ def _values(parser: OverridesParser, key: str, text: str) -> list[Any]:
         values = override.sweep_iterator() if override.is_sweep_override() else [override.value()]
         listed = [_plain(value) for value in itertools.islice(values, MAX_TRIALS + 1)]
     except (HydraException, ValueError) as error:
-        reason = str(error).splitlines()[0]
+        reason = str(error).partition("\n")[0] or "Hydra does not take these characters"
         raise UsageError(
             f"cannot read {key}={text}: {reason}. Separate values with commas and no spaces, and "
             "quote text that has other punctuation."

@@ -1,18 +1,16 @@
 """`dry_run=true`: the grid, and what it would cost going by earlier results."""
 
-import json
 import statistics
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from scaler.declaring import Tag
 from scaler.hardware.inventory import Gpu, Inventory, read_inventory
-from scaler.plan.cautions import cautions
+from scaler.plan.cautions import cautions, kind_of
 from scaler.plan.controls import controls_of
-from scaler.plan.grid import Plan
+from scaler.plan.grid import Plan, Point
 from scaler.plan.resolve import Resolver
-from scaler.plan.trial import Trial, distinct
+from scaler.plan.trial import Trial
 from scaler.results.record import RECORD, read_samples
 from scaler.results.sample import Sample
 from scaler.serial import Scalar
@@ -25,77 +23,110 @@ SHARED = ("hardware", "precision", "compile", "layout", "data", *tagged(Tag.DURA
 
 
 def preview(plan: Plan) -> str:
+    """Only a few cells of each trial are kept, since a grid can have 100,000 of them."""
     remote = plan.options.cluster.name == "ray"
-    inventory = _imagined_node(plan) if remote else read_inventory()
+    keys = list(dict.fromkeys([*ALWAYS_SHOWN, *plan.axes, *SHARED]))
+    rows: list[tuple[Scalar, ...]] = []
+    kinds: dict[Hashable, Trial] = {}  # one trial of each kind that the cautions tell apart
+    estimate = _Estimate(plan, remote)
+    skipped = 0
+    for trial in _trials(plan, _imagined_node(plan) if remote else read_inventory()):
+        samples = f"skipped: {trial.skip}" if trial.skip else trial.options.samples
+        rows.append((*map(trial.recorded.get, keys), samples))
+        kinds.setdefault((trial.hardware["device"], kind_of(trial)), trial)
+        if trial.skip:
+            skipped += 1
+        else:
+            estimate.add(trial)
+
+    columns = dict(zip([*keys, "samples"], zip(*rows, strict=True), strict=True))
+    shown = [k for k in columns if k in (*ALWAYS_SHOWN, "samples") or len(set(columns[k])) > 1]
+    lines = zip(*(_aligned(key, columns[key]) for key in shown), strict=True)
+    table = ["  ".join(line).rstrip() for line in lines]
+
+    devices = " and ".join(sorted({str(trial.hardware["device"]) for trial in kinds.values()}))
+    stated = [key for key in SHARED if key not in shown and columns[key][0] is not None]
+    shared = " ".join(f"{key}={columns[key][0]}" for key in stated)
+    summary = f"{len(rows)} trials, {skipped} of them skipped, on {devices}."
+    return "\n".join([*table, "", summary, shared, str(estimate), *cautions(list(kinds.values()))])
+
+
+def _trials(plan: Plan, inventory: Inventory) -> Iterator[Trial]:
+    """The grid and then its controls, each once."""
     resolver = Resolver(plan, inventory)
-    trials = resolver.trials
-    if plan.options.explain:
-        controls = [resolver.resolve(point) for trial in trials for point in controls_of(trial)]
-        trials = distinct(trials + controls)
+    seen: set[int] = set()
+    controls: list[Point] = []
 
-    first = trials[0].recorded
-    varying = [
-        k for k in (*plan.axes, *SHARED) if any(t.recorded.get(k) != first.get(k) for t in trials)
-    ]
-    keys = list(dict.fromkeys([*ALWAYS_SHOWN, *varying]))
-    rows = [[*keys, "samples"]] + [
-        [_text(t.recorded.get(key)) for key in keys]
-        + [f"skipped: {t.skip}" if t.skip else str(t.options.samples)]
-        for t in trials
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    def is_new(trial: Trial) -> bool:
+        count = len(seen)
+        seen.add(hash(repr([*trial.recorded.values(), trial.hardware["device"]])))
+        return len(seen) > count
 
-    runnable = [trial for trial in trials if not trial.skip]
-    devices = " and ".join(sorted({str(trial.hardware["device"]) for trial in trials}))
-    stated = [key for key in SHARED if key not in keys and first.get(key) is not None]
-    shared = " ".join(f"{key}={first[key]}" for key in stated)
-    summary = f"{len(trials)} trials, {len(trials) - len(runnable)} of them skipped, on {devices}."
-    estimate = _estimate(plan, runnable, remote)
-    return "\n".join([*table, "", summary, shared, estimate, *cautions(trials)])
+    for trial in filter(is_new, resolver.each_point()):
+        yield trial
+        if plan.options.explain:
+            controls += controls_of(trial)
+    yield from filter(is_new, map(resolver.resolve, controls))
 
 
-def _estimate(plan: Plan, trials: Sequence[Trial], remote: bool) -> str:
-    out = Path(plan.options.out).expanduser() if plan.options.out else None
-    folders = {record.parent.resolve() for record in Path("runs").glob(f"*/{RECORD}")}
-    if out and (out / RECORD).is_file():
-        folders.add(out.resolve())
-    history: dict[str, list[tuple[Path, Sample]]] = defaultdict(list)
-    for folder in folders:
-        for sample in read_samples(folder):
-            if sample.purpose == "measure" and sample.measurement:
-                history[_key(sample.settings)].append((folder, sample))
+def _aligned(heading: str, values: Sequence[Scalar]) -> list[str]:
+    texts = [heading, *("-" if value is None else str(value) for value in values)]
+    width = max(map(len, texts))
+    padded = {text: text.ljust(width) for text in set(texts)}
+    return [padded[text] for text in texts]
 
-    seconds = gpu_seconds = 0.0
-    missing = unknown = 0
-    for trial in trials:
+
+class _Estimate:
+    """The time and the cost of the missing samples, going by earlier results."""
+
+    def __init__(self, plan: Plan, remote: bool) -> None:
+        self._remote, self._price = remote, plan.options.price
+        self._out = plan.out.resolve() if plan.out else None
+        folders = {record.parent.resolve() for record in Path("runs").glob(f"*/{RECORD}")}
+        if self._out and (self._out / RECORD).is_file():
+            folders.add(self._out)
+        self._history: dict[Hashable, list[tuple[Path, Sample]]] = {}
+        for folder in folders:
+            for sample in read_samples(folder):
+                if sample.purpose == "measure" and sample.measurement:
+                    self._history.setdefault(_key(sample.settings), []).append((folder, sample))
+        self._seconds = self._gpu_seconds = 0.0
+        self._missing = self._unknown = 0
+        self._is_open_ended = False
+
+    def add(self, trial: Trial) -> None:
         earlier = [
             (folder, sample)
-            for folder, sample in history[_key(trial.recorded)]
-            if remote or sample.hardware["device"] == trial.hardware["device"]
+            for folder, sample in (
+                self._history.get(_key(trial.recorded), ()) if self._history else ()
+            )
+            if self._remote or sample.hardware["device"] == trial.hardware["device"]
         ]
         wanted = MIN_SAMPLES if trial.options.samples == "auto" else trial.options.samples
-        kept = [sample for folder, sample in earlier if out and folder == out.resolve()]
-        count = max(0, wanted - len(kept))
-        missing += count
+        self._is_open_ended |= trial.options.samples == "auto"
+        count = max(0, wanted - sum(folder == self._out for folder, _ in earlier))
+        self._missing += count
         if not earlier:
-            unknown += count
-            continue
+            self._unknown += count
+            return
         cost = count * statistics.median(sample.duration_s for _, sample in earlier)
-        seconds += cost
+        self._seconds += cost
         # A sample has its node to itself, so the idle GPUs are paid for too.
-        gpu_seconds += cost * max(
-            trial.settings.gpus, int(earlier[-1][1].hardware["gpus_per_node"] or 0)
-        )
+        per_node = int(earlier[-1][1].hardware["gpus_per_node"] or 0)
+        self._gpu_seconds += cost * max(trial.settings.gpus, per_node)
 
-    at_least = "At least " if any(trial.options.samples == "auto" for trial in trials) else ""
-    text = f"{at_least}{missing} samples to take."
-    if unknown == missing:
-        return f"{text} No earlier results in out or runs/ to estimate from." if missing else text
-    text += f" Going by earlier results, {missing - unknown} of them take {duration(seconds)}"
-    if price := plan.options.price:
-        text += f" and cost {price * gpu_seconds / 3600:.2f} at {price:g} per GPU-hour"
-    return text + (f"; the other {unknown} have never run." if unknown else ".")
+    def __str__(self) -> str:
+        missing, unknown = self._missing, self._unknown
+        text = f"{'At least ' if self._is_open_ended else ''}{missing} samples to take."
+        if not missing:
+            return text
+        if unknown == missing:
+            return f"{text} No earlier results in out or runs/ to estimate from."
+        text += f" Going by earlier results, {missing - unknown} of them take "
+        text += duration(self._seconds)
+        if price := self._price:
+            text += f" and cost {price * self._gpu_seconds / 3600:.2f} at {price:g} per GPU-hour"
+        return text + (f"; the other {unknown} have never run." if unknown else ".")
 
 
 def _imagined_node(plan: Plan) -> Inventory:
@@ -116,9 +147,5 @@ def _imagined_node(plan: Plan) -> Inventory:
     )
 
 
-def _key(settings: Mapping[str, Scalar]) -> str:
-    return json.dumps(settings, sort_keys=True)
-
-
-def _text(value: Scalar) -> str:
-    return "-" if value is None else str(value)
+def _key(settings: Mapping[str, Scalar]) -> Hashable:
+    return frozenset(item for item in settings.items() if item[1] is not None)

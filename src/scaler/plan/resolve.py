@@ -3,21 +3,26 @@
 import functools
 import json
 import math
+import operator
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from types import NoneType
 from typing import Any, cast
 
+from scaler import shipped
 from scaler.declaring import Tag, build
 from scaler.errors import UsageError
 from scaler.hardware.inventory import Inventory
 from scaler.hardware.placement import place, threads_per_device
 from scaler.plan import commands, support
+from scaler.plan.checks import LOADERS
 from scaler.plan.grid import Plan, Point
-from scaler.plan.overrides import flatten
+from scaler.plan.overrides import flatten, home_expanded
 from scaler.plan.schema import Config
-from scaler.plan.sources import Sources
+from scaler.plan.sources import Code
 from scaler.plan.trial import Trial, distinct
 from scaler.serial import Scalar
 from scaler.settings import KEYS, Hardware, Settings
@@ -25,6 +30,10 @@ from scaler.worker.spec import Runtime
 
 # A script's own keys are recorded only for a script, by `commands.known_settings`.
 _RECORDED = [each for each in KEYS.values() if each.is_recorded and Tag.SCRIPT not in each.tags]
+_NAMES = [each.name for each in _RECORDED]
+_READ_RECORDED = operator.itemgetter(*(each.key for each in _RECORDED))
+_MAPPINGS = [each.name for each in _RECORDED if each.default == {}]
+_BUILT_IN_OPTIMIZER = [n for n in _NAMES if n.startswith("model.optimizer.") and "factory" not in n]
 
 
 class Resolver:
@@ -32,12 +41,21 @@ class Resolver:
 
     def __init__(self, plan: Plan, inventory: Inventory, nodes: int = 1) -> None:
         self._plan, self._inventory, self._nodes = plan, inventory, nodes
-        self._sources = Sources()
+        self._sources = plan.sources
+        self._describe = functools.cache(self._describe_anew)
 
     @functools.cached_property
     def trials(self) -> list[Trial]:
-        pairs = zip(self._plan.points, self._plan.configs, strict=True)
-        return distinct(self.resolve(point, config) for point, config in pairs)
+        return distinct(self.each_point())
+
+    def each_point(self) -> Iterator[Trial]:
+        """A trial for each, one at a time, so that a large grid need not be held in memory."""
+        can_divide = False
+        for point, config in zip(self._plan.points, self._plan.configs, strict=True):
+            yield (trial := self.resolve(point, config))
+            can_divide |= support.NOT_A_MULTIPLE not in (trial.skip or "")
+        if not can_divide:
+            raise UsageError(f"{trial.skip}. Change it, or batch_size.")
 
     def resolve(self, point: Point, config: Config | None = None) -> Trial:
         config = config or point.config()
@@ -45,18 +63,24 @@ class Resolver:
         if hardware == "cpu":
             config = point.config("cpu")
         framework = config.framework
-        values = {**config.values, **self._choices(config, hardware)}
+        values = {**config.base.values, **config.changes, **self._choices(point, config, hardware)}
         command = commands.command_of(config) if framework.runs_own_loop else None
         settings = build(Settings, values, command=command)
         nodes, shortage = self._span(settings)
         skip = shortage or support.obstacle(settings, self._inventory, nodes)
+        code = self._code(settings)
+        variables = ((name, _text(value)) for name, value in settings.env.items())
         return Trial(
             point=point,
             settings=settings,
             options=config.options,
             framework=framework,
             recorded=self._recorded(point, config, values, settings),
-            hardware=self._describe(hardware, () if skip else self._chosen(settings, nodes)),
+            hardware=self._describe(
+                hardware,
+                () if skip else self._chosen(settings, nodes),
+                settings.env.get("OMP_NUM_THREADS"),
+            ),
             nodes=nodes,
             skip=skip,
             axes=self._plan.axes,
@@ -65,8 +89,18 @@ class Resolver:
                 settings.python,
                 own_loop=framework.runs_own_loop,
                 spawn=config.options.start_method == "spawn",
+                variables=tuple(sorted(variables)),
+                preload=() if command else code.preload,
             ),
+            code=code,
         )
+
+    def _code(self, settings: Settings) -> Code:
+        if settings.command:
+            return self._sources.of_command(settings.command.argv)
+        own = settings.own_functions
+        strategy = own.pop("strategy.implementation", None)
+        return self._sources.of_trial(tuple(own.values()), (strategy,) if strategy else ())
 
     def _hardware(self, config: Config) -> Hardware:
         inventory, asked = self._inventory, config["hardware.name"]
@@ -89,13 +123,18 @@ class Resolver:
             )
         return "cpu"
 
-    def _choices(self, config: Config, hardware: Hardware) -> dict[str, Any]:
+    def _choices(self, point: Point, config: Config, hardware: Hardware) -> dict[str, Any]:
         """By key, the settings that are not simply what was given."""
         framework, factory = config["framework.name"], config["model.factory"]
         if isinstance(factory, dict):
             factory = factory.get(framework)
         has_tf32 = hardware == "cuda" and support.has_tf32(self._inventory)
-        is_real = config["data.name"] == "imagefolder"
+        data = config["data.name"]
+        is_real = data == "imagefolder"
+        has_own_batches = data in LOADERS or (config["model.batch"] and data == "synthetic")
+        has_layout = len(config["model.input_shape"] or ()) == 3 or "layout" in point.own
+        batch_size, total = _batch_size(config, hardware), config["effective_batch_size"]
+        accumulate = total // (config["gpus"] * batch_size) if total else config["accumulate"]
         return {
             "framework.python": interpreter(config["framework.python"]),
             "model.factory": factory or "",
@@ -104,7 +143,10 @@ class Resolver:
             "strategy.implementation": config["strategy.implementation"].get(framework, ""),
             "hardware.name": hardware,
             "devices": config["devices"] if hardware == "cuda" else None,
-            "batch_size": _batch_size(config, hardware),
+            "batch_size": batch_size,
+            "accumulate": max(accumulate, 1),
+            "layout": "own" if has_own_batches and not has_layout else config["layout"],
+            "data.factory": config["data.factory"] if data in LOADERS else None,
             "precision": config["precision"] or ("tf32" if has_tf32 else "fp32"),
             "compile": config["compile"] or config.framework.compile or "eager",
             "data.path": absolute(config["data.path"]) if is_real and config["data.path"] else None,
@@ -130,20 +172,36 @@ class Resolver:
     def _recorded(
         self, point: Point, config: Config, values: Mapping[str, Any], settings: Settings
     ) -> dict[str, Scalar]:
-        recorded = flatten({each.name: values[each.key] for each in _RECORDED})
-        model = settings.model
-        recorded["model.source"] = self._sources.of_functions(model.factory, model.loss)
-        if not model.takes_images:
-            recorded["layout"] = None
+        recorded = dict(zip(_NAMES, _READ_RECORDED(values), strict=True))
+        for name in _MAPPINGS:
+            recorded |= flatten(recorded.pop(name), f"{name}.")
+        recorded |= dict.fromkeys(_unread(settings))
         if config["batch_size"] == "max":
             recorded["batch_size"] = "max"
         if settings.command:
             is_named = "model" in point.own or "model.name" in point.own
+            recorded["model.source"] = None
             recorded = commands.known_settings(settings, recorded, is_named)
-            recorded["command.source"] = self._sources.of_scripts(settings.command.argv)
+            recorded["command.source"] = self._code(settings).digest
+        else:
+            recorded |= self._digests(settings)
         if recorded["min_window_s"]:  # the count is then only a floor
             recorded["min_steps"] = recorded.pop("steps")
-        return {name: _scalar(value) for name, value in recorded.items()}
+        for name, value in recorded.items():
+            if type(value) not in (str, int, NoneType):
+                recorded[name] = _scalar(value)
+        return recorded
+
+    def _digests(self, settings: Settings) -> dict[str, Scalar]:
+        of, strategy = self._sources.of_functions, settings.strategy
+        digests: dict[str, Scalar] = {"model.source": of(*settings.model_functions.values()).digest}
+        if settings.data_factory:
+            digests["data.source"] = of(settings.data_factory).digest
+        usual = shipped.strategies().get(strategy.name, {}).get("implementation", {})
+        if strategy.implementation not in ("", usual.get(settings.framework)):
+            name = strategy.implementation.partition(":")[2]
+            digests["strategy.source"] = f"{name}@{of(strategy.implementation).digest}"
+        return digests
 
     def _chosen(self, settings: Settings, nodes: int) -> Sequence[str]:
         """Its GPUs, where the choice could be refused or could change the row's device name."""
@@ -152,18 +210,48 @@ class Resolver:
             return ()
         return place(self._inventory, "cuda", settings.gpus // nodes, settings.devices).devices
 
-    def _describe(self, hardware: Hardware, chosen: Sequence[str]) -> dict[str, Scalar]:
+    def _describe_anew(
+        self, hardware: Hardware, chosen: Sequence[str], threads: Scalar
+    ) -> dict[str, Scalar]:
         inventory = self._inventory
         gpus = inventory.gpus if hardware == "cuda" else ()
         names = {gpu.name for gpu in gpus if gpu.uuid in chosen or not chosen}
+        # Of all the GPUs on offer, so that it is the same at every device count.
+        links = Counter(inventory.links[a][b] for a, b in combinations(range(len(gpus)), 2))
         return {
             "device": " + ".join(sorted(names)) or inventory.cpu,
             "cpu": inventory.cpu,
             "cores": len(inventory.cores),
-            "threads": threads_per_device(inventory, hardware),
+            "threads": int(threads or threads_per_device(inventory, hardware)),
             "gpus_per_node": len(gpus) or None,
             "driver": inventory.driver if gpus else None,
+            "links": " ".join(sorted(f"{link}×{n}" for link, n in links.items() if link)) or None,
+            "interface": self._plan.options.cluster.interface,
         }
+
+
+def _unread(settings: Settings) -> Iterator[str]:
+    """The settings that have no effect on this trial, and that its row so must not claim."""
+    model = settings.model
+    if settings.layout == "own" or not (model.takes_images or settings.has_own_batches):
+        yield "layout"
+    if not model.input_shape:
+        yield "model.input_shape"
+    if not model.num_classes:
+        yield "model.num_classes"
+    if model.batch:
+        yield "model.task"
+    if model.step:
+        yield "model.loss"
+    if model.optimizer.factory:
+        yield from _BUILT_IN_OPTIMIZER
+
+
+def _text(value: Scalar) -> str | None:
+    """As an environment variable's value."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return None if value is None else str(value)
 
 
 def _batch_size(config: Config, hardware: Hardware) -> int:
@@ -172,14 +260,15 @@ def _batch_size(config: Config, hardware: Hardware) -> int:
         return int(config["global_batch_size"] // config["gpus"])
     if isinstance(config["batch_size"], int):
         return config["batch_size"]
-    if config["batch_size"] == "max" and hardware == "cpu" and config["model.cpu_batch_size"]:
-        return int(config["model.cpu_batch_size"])
-    return int(config["model.batch_size"])
+    if config["batch_size"] != "max":
+        return int(config["model.batch_size"])
+    start = (hardware == "cpu" and config["model.cpu_batch_size"]) or config["model.batch_size"]
+    return math.gcd(start, (config["effective_batch_size"] or 0) // config["gpus"])
 
 
 def absolute(path: str) -> str:
     """Without following links: a virtual environment's python is one."""
-    return os.path.normpath(Path(path).expanduser().absolute())
+    return os.path.normpath(home_expanded(path).absolute())
 
 
 def interpreter(python: str | None) -> str | None:

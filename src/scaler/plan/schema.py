@@ -9,19 +9,16 @@ from typing import Any, Literal
 
 import pydantic
 
-from scaler.declaring import Setting, build
+from scaler.declaring import Setting, Tag, build
 from scaler.errors import UsageError, suggest
 from scaler.settings import KEYS, Framework, Options
 
 
 @dataclass(frozen=True)
-class Config:
-    """One point of the grid as it was given, before the hardware has filled in its blanks."""
+class Base:
+    """A whole config, which all the points that differ from it in a few keys share."""
 
     values: Mapping[str, Any]  # of every declared key
-
-    def __getitem__(self, key: str) -> Any:
-        return self.values[key]
 
     @functools.cached_property
     def options(self) -> Options:
@@ -32,10 +29,30 @@ class Config:
         return build(Framework, self.values, "framework.")
 
 
+@dataclass(frozen=True, slots=True)
+class Config:
+    """One point of the grid as it was given, before the hardware has filled in its blanks."""
+
+    base: Base
+    changes: Mapping[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.changes[key] if key in self.changes else self.base.values[key]
+
+    @property
+    def options(self) -> Options:
+        return self.base.options
+
+    @property
+    def framework(self) -> Framework:
+        return self.base.framework
+
+
+_STRICT = pydantic.ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
 class Section(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(
-        extra="forbid", frozen=True, strict=True, allow_inf_nan=False
-    )
+    model_config = _STRICT
 
 
 def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,12 +93,38 @@ def default_tree() -> dict[str, Any]:
     return _nested({key: _default(each) for key, each in KEYS.items() if not each.is_required})
 
 
-def validate(tree: Mapping[str, Any]) -> Config:
+def validate(tree: Mapping[str, Any]) -> Base:
     try:
         checked = _SCHEMA.model_validate(tree)
     except pydantic.ValidationError as failure:
         raise UsageError(_explain(failure.errors())) from None
-    return Config(dict(zip(KEYS, _READ_ALL(checked), strict=True)))
+    return Base(dict(zip(KEYS, _READ_ALL(checked), strict=True)))
+
+
+@functools.cache
+def stands_alone(key: str) -> bool:
+    """Whether a value of this key can be checked by itself, and changes no other key's."""
+    parent = KEYS.get(key.rpartition(".")[0])
+    declared = KEYS.get(key) or (parent if parent and parent.default == {} else None)
+    if declared is None or Tag.NOT_IN_TRIAL in declared.tags:
+        return False
+    return not key.startswith(("strategy.", "framework.", "hardware."))
+
+
+def changed(base: Base, given: Mapping[str, Any]) -> Config:
+    """`base` with keys that stand alone. Raises Pydantic's own error for a bad value."""
+    changes: dict[str, Any] = {}
+    for key, value in given.items():
+        if key not in KEYS:
+            key, _, name = key.rpartition(".")
+            value = {**changes.get(key, base.values[key]), name: value}
+        changes[key] = _adapter(key).validate_python(value)
+    return Config(base, changes)
+
+
+@functools.cache
+def _adapter(key: str) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(KEYS[key].accepts, config=_STRICT)
 
 
 def check_key(key: str) -> None:
@@ -123,7 +166,7 @@ def _explain(errors: list[Any]) -> str:
 
 def _wanted(error: Any) -> str:
     if error["type"] == "string_pattern_mismatch":
-        return "be module:function"
+        return "be module:function" if ":" in error["ctx"]["pattern"] else "be a word or two"
     return str(error["msg"].partition(" should ")[2] or error["msg"])
 
 

@@ -7,6 +7,7 @@ from scaler.settings import Settings
 from scaler.worker.spec import REPLACED_UNDER_XLA
 
 AMPERE = (8, 0)  # the first GPUs with TF32 and bfloat16
+NOT_A_MULTIPLE = "is not a multiple of the"
 
 
 def has_tf32(inventory: Inventory) -> bool:
@@ -14,6 +15,9 @@ def has_tf32(inventory: Inventory) -> bool:
 
 
 def obstacle(settings: Settings, inventory: Inventory, nodes: int) -> str | None:
+    total, in_step = settings.effective_batch_size, settings.gpus * settings.batch_size
+    if total and total % in_step:
+        return f"effective_batch_size={total} {NOT_A_MULTIPLE} {in_step} examples of a step"
     reasons = (
         _own_loop(settings, nodes) if settings.command else _training(settings, inventory, nodes)
     )
@@ -59,6 +63,8 @@ def _training(settings: Settings, inventory: Inventory, nodes: int) -> Iterator[
 
 def _torch(settings: Settings) -> Iterator[str]:
     if settings.compile == "cuda_graph":
+        if settings.model.unused_parameters:
+            yield "a CUDA graph replays one step, so no parameter can miss some"
         if settings.hardware == "cpu":
             yield "CUDA graphs need a GPU"
         if settings.strategy.traits.waits_on_host:
@@ -76,6 +82,16 @@ def _torch(settings: Settings) -> Iterator[str]:
 
 
 def _tensorflow(settings: Settings) -> Iterator[str]:
+    model = settings.model
+    only_in_torch = {
+        "model.batch": model.batch,
+        "model.step": model.step,
+        "data.factory": settings.data_factory,
+        "a function for model.units_per_example": model.counts_units_itself,
+        "model.optimizer.factory": model.optimizer.factory,
+        "model.clip_grad_norm": model.clip_grad_norm,
+    }
+    yield from (f"{key} is for PyTorch" for key, is_set in only_in_torch.items() if is_set)
     if settings.compile == "cuda_graph":
         yield "compile=cuda_graph is for PyTorch"
     if settings.compile == "eager" and settings.steps_per_call > 1:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from scaler.plan import commands
 from scaler.plan.grid import Point
+from scaler.plan.sources import Code
 from scaler.results.notes import Note
 from scaler.serial import Scalar
 from scaler.settings import Framework, Options, Settings
@@ -28,6 +29,7 @@ class Trial:
     skip: str | None  # why it cannot run
     axes: Sequence[str]  # the keys that its sweep varies
     runtime: Runtime
+    code: Code
     # The rest is filled in once the nodes have been asked what they have installed.
     software: Mapping[str, Scalar] = field(default_factory=dict)
     pool: str = ""  # the kind of the nodes that run it
@@ -48,6 +50,8 @@ class Trial:
         for key in self.axes:
             if key not in ("model", "strategy", "gpus") and recorded.get(key) is not None:
                 words.append(f"{key}={recorded[key]}")
+            elif key.startswith("env."):
+                words.append(f"{key}=null")
         return " ".join(words)
 
     @property
@@ -72,7 +76,8 @@ class Trial:
 
     @property
     def unit(self) -> str:
-        return "images" if self.settings.model.takes_images else "examples"
+        model = self.settings.model
+        return model.unit or ("images" if model.takes_images else "examples")
 
 
 def distinct(trials: Iterable[Trial]) -> list[Trial]:

@@ -38,6 +38,7 @@ def record(row: Row) -> dict[str, Scalar]:
         unit=result.unit,
         more_samples=row.more_samples,
         step_ms=result.step_ms,
+        examples_per_update=result.examples_per_update,
         flops_per_device=flops_per_device(result),
         cost_per_million=row.cost_per_million,
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from scaler.declaring import Tag
 from scaler.report.wording import device_noun, printable, spelled, variant
-from scaler.results.result import DEVICE, ENVIRONMENT, Result
+from scaler.results.result import DEVICE, ENVIRONMENT, VARIABLES, Result
 from scaler.serial import Scalar
 from scaler.settings import is_unremarkable, tagged
 from scaler.stats.rows import Options, Row, analyse
@@ -103,6 +103,8 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
     outer = [key for key in varying if key not in options.by and key != "strategy"]
     if "global_batch_size" in shared or "global_batch_size" in varying:
         outer = [key for key in outer if key != "batch_size"]
+    if "effective_batch_size" in shared or "effective_batch_size" in varying:
+        outer = [key for key in outer if key != "accumulate"]
     rows.sort(key=lambda row: _position(row.result, outer, varying))
     return Section(title, tuple(rows), varying, tuple(outer), shared, options)
 
@@ -128,7 +130,9 @@ def split_settings(results: Sequence[Result]) -> tuple[dict[str, Scalar], tuple[
     varying = []
     for key in keys:
         values = {result.settings.get(key) for result in results}
-        if key.startswith(ENVIRONMENT):
+        if key.startswith(VARIABLES):  # here None is a value: the variable was not set
+            values = {r.settings.get(key) for r in results if r.status != "skipped"} or values
+        elif key.startswith(ENVIRONMENT):
             values.discard(None)  # a skipped trial's software is unknown
         if len(values) == 1:
             shared[key] = values.pop()

@@ -57,7 +57,9 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
             "efficiency", lambda r: _ratio(r.scaling.efficiency, ".1%") if r.scaling else Cell()
         ),
     ]
+    accumulates = any(row.result.settings.get("accumulate", 1) != 1 for row in rows)
     columns = [
+        *([figures("examples/update", _update)] if accumulates else []),
         figures(f"{unit}/sec", _throughput),
         figures("n", _samples),
         *(scaling if section.scales else []),
@@ -154,6 +156,11 @@ def throughput_cell(result: Result) -> Cell:
     if summary := result.summary:
         return Cell(wording.mean_and_std(summary), summary.mean)
     return Cell(result.status)
+
+
+def _update(row: Row) -> Cell:
+    examples = row.result.examples_per_update
+    return Cell(f"{examples:,.0f}", examples) if examples else Cell()
 
 
 def _samples(row: Row) -> Cell:

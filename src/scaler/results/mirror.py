@@ -2,13 +2,17 @@
 
 import logging
 import re
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from threading import Lock
 
 from scaler.errors import UsageError
 from scaler.results.record import RECORD, Record
+
+# Each run also keeps its record here under a name of its own, which no other run overwrites.
+WRITERS = "writers"
 
 log = logging.getLogger(__name__)
 
@@ -20,39 +24,61 @@ class Mirror:
         import fsspec  # most sweeps have no mirror
 
         self._folder = record.folder
-        self._name = re.sub(r"://[^/@]+@", "://", url)
-        self._thread = ThreadPoolExecutor(1)
-        self._lock = Lock()
+        self.name = re.sub(r"://[^/@]+@", "://", url)
+        self._own_copy = f"{WRITERS}/{uuid.uuid4().hex}.jsonl"
+        self._changed = threading.Condition()
         self._pending: set[str] = set()
+        self._is_due = self._is_closing = False
+        self._progress = time.monotonic()  # when an upload last ended
+        self._problem: str | None = None
         try:
             self._remote, self._root = fsspec.url_to_fs(url)
+            self._refuse_overlap()
             self._restore(record)
-            self._upload(RECORD)
+            self._put(RECORD, (self._folder / RECORD).read_bytes())
+        except UsageError:
+            raise
         except Exception as error:  # each file system has errors of its own
             raise UsageError(
-                f"cannot use mirror={self._name}: {error}. Check the URL and your credentials."
+                f"cannot use mirror={self.name}: {error}. Check the URL and your credentials."
             ) from None
+        # A daemon, so that an upload that hangs cannot keep scaler from ending.
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
 
     def push(self, names: Iterable[str]) -> None:
         """Copy these files, and the record."""
-        with self._lock:
+        with self._changed:
             self._pending.update(names, [RECORD])
-        self._thread.submit(self._flush)
+            self._is_due = True
+            self._changed.notify()
 
-    def close(self) -> None:
-        self.push(file.name for file in self._folder.glob("[!.]*") if file.is_file())
-        self._thread.shutdown()
+    def close(self, patience_s: float) -> str | None:
+        """Copy the rest, unless one upload takes `patience_s`. Returns why it is not whole."""
+        with self._changed:
+            self._is_closing, self._progress = True, time.monotonic()
+            self.push(file.name for file in self._folder.glob("[!.]*") if file.is_file())
+        while self._thread.is_alive():
+            if time.monotonic() - self._progress > patience_s:
+                return f"it did not answer in {patience_s:g} s"
+            self._thread.join(0.1)
+        return self._problem
+
+    def _refuse_overlap(self) -> None:
+        if "file" in self._remote.protocol:
+            out, mirror = self._folder.resolve(), Path(self._root).resolve()
+            if out.is_relative_to(mirror) or mirror.is_relative_to(out):
+                raise UsageError(
+                    f"mirror={self.name} and out={self._folder} overlap. Give the mirror a place "
+                    "of its own."
+                )
 
     def _restore(self, record: Record) -> None:
         """Fetch what only the mirror has, and queue what only this folder has."""
-        names = {
-            path.removeprefix(self._root).lstrip("/") for path in self._remote.find(self._root)
-        }
-        if RECORD in names:
-            have = set((self._folder / RECORD).read_bytes().splitlines())
-            for line in self._remote.cat_file(f"{self._root}/{RECORD}").split(b"\n")[:-1]:
-                if line not in have:
-                    record.append_line(line + b"\n")
+        names = self._list(self._root)
+        for line in self._lines_not_in((self._folder / RECORD).read_bytes(), names):
+            record.append_line(line)
+        self._inherited = set((self._folder / RECORD).read_bytes().splitlines(keepends=True))
         logs = {name for name in names if name.startswith("logs/") and ".." not in Path(name).parts}
         local = {
             str(f.relative_to(self._folder))
@@ -64,20 +90,56 @@ class Mirror:
             self._remote.get_file(f"{self._root}/{name}", str(self._folder / name))
         self._pending |= local - logs
 
-    def _flush(self) -> None:
-        with self._lock:
-            names, self._pending = self._pending, set()
-        try:
-            for name in sorted(names, key=lambda name: name != RECORD):
-                self._upload(name)
-        except Exception as error:
-            log.warning("The mirror at %s is behind: %s", self._name, error)
-            with self._lock:
-                self._pending |= names
+    def _list(self, folder: str) -> set[str]:
+        self._remote.invalidate_cache()
+        return {path.removeprefix(self._root).lstrip("/") for path in self._remote.find(folder)}
 
-    def _upload(self, name: str) -> None:
+    def _lines_not_in(self, record: bytes, names: Iterable[str]) -> Iterator[bytes]:
+        """Those of the mirror's records that are among `names`."""
+        have = set(record.splitlines())
+        for name in sorted(names):
+            if name == RECORD or (name.startswith(f"{WRITERS}/") and name.endswith(".jsonl")):
+                for line in self._remote.cat_file(f"{self._root}/{name}").split(b"\n")[:-1]:
+                    if line not in have:
+                        have.add(line)
+                        yield line + b"\n"
+
+    def _serve(self) -> None:
+        is_last = False
+        while not is_last:
+            with self._changed:
+                self._changed.wait_for(lambda: self._is_due)
+                names, self._pending = self._pending, set()
+                is_last, self._is_due = self._is_closing, False
+            try:
+                self._upload(names, is_last)
+                self._problem = None
+            except Exception as error:
+                if not (is_last or self._problem):
+                    log.warning("The mirror at %s is behind: %s", self.name, error)
+                self._problem = str(error) or type(error).__name__
+                with self._changed:
+                    self._pending |= names
+
+    def _upload(self, names: set[str], is_last: bool) -> None:
+        record = (self._folder / RECORD).read_bytes()
+        if own := [
+            line for line in record.splitlines(keepends=True) if line not in self._inherited
+        ]:
+            self._put(self._own_copy, b"".join(own))
+        if is_last:  # take in what other runs have written meanwhile
+            others = self._list(f"{self._root}/{WRITERS}") - {self._own_copy}
+            record += b"".join(self._lines_not_in(record, others))
+        self._put(RECORD, record)
+        for name in names - {RECORD}:
+            if (self._folder / name).is_file():  # a user may have removed the logs
+                self._put(name, (self._folder / name).read_bytes())
+
+    def _put(self, name: str, data: bytes) -> None:
         target = f"{self._root}/{name}"
         self._remote.makedirs(target.rpartition("/")[0], exist_ok=True)
         # Through another name, so that a head lost in mid-upload leaves the last copy whole.
-        self._remote.pipe_file(f"{target}.part", (self._folder / name).read_bytes())
-        self._remote.mv(f"{target}.part", target)
+        draft = f"{target}.{Path(self._own_copy).stem}.part"
+        self._remote.pipe_file(draft, data)
+        self._remote.mv(draft, target)
+        self._progress = time.monotonic()

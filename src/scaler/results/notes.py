@@ -24,6 +24,11 @@ class Flag(enum.Enum):
         "batch not limited by memory",
         "an error or max_batch_size ended the search for batch_size=max",
     )
+    OWN_CHOICE = (
+        "model's choice",
+        "the model's code chose a type, a mode or a compiler that the row's settings do not show",
+    )
+    BUSY_HOST = "busy host", "other programs were using the ranks' cores"
     OVERSUBSCRIBED = "oversubscribed", "several devices shared one core"
 
     def __init__(self, label: str, meaning: str) -> None:

@@ -9,17 +9,19 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+from scaler.declaring import Tag
 from scaler.facts import Facts, only_facts, over_samples
 from scaler.results.notes import Flag, Note, joined
 from scaler.results.record import RECORD, read_samples
 from scaler.results.result import DEVICE, ENVIRONMENT, Observed, Reading, Result, Summary, known
 from scaler.results.sample import Measurement, Sample, Status
 from scaler.serial import Scalar
-from scaler.settings import IN_TRIAL
+from scaler.settings import IN_TRIAL, tagged
 
 # Healthy ranks differ by a few percent; cards of one type by up to about 10%.
 SLOW_RANK_FACTOR = 1.2
 SLOW_RANK_SHARE = 0.75  # of the samples
+BUSY_SHARE = 0.25  # of the time of a sample's cores; the system and scaler itself take far less
 
 # nvidia-smi's names, worst first. Any NVLink is better than all of them.
 _LINKS = ("NET", "SYS", "NODE", "PHB", "PXB", "PIX")
@@ -27,6 +29,7 @@ _LINKS = ("NET", "SYS", "NODE", "PHB", "PXB", "PIX")
 _RAISED_IN = {
     Flag.THROTTLED: "{count} of {total} samples ({reasons})",
     Flag.SHARED: "other processes used the GPUs in {count} of {total} samples",
+    Flag.BUSY_HOST: "other programs took over a quarter of its cores in {count} of {total} samples",
     Flag.LOST_GPU: "one stopped answering in {count} of {total} samples",
     Flag.SKIPPED_UPDATES: "fp16 overflowed in {count} of {total} samples",
     Flag.SELF_REPORTED: "the program timed itself",
@@ -62,14 +65,33 @@ def read_record(path: Path) -> Loaded:
 
 def pool(samples: Iterable[Sample], series: str) -> list[Result]:
     """Results in the order of their first samples. The record is never in memory as a whole."""
-    trials: dict[str, _Trial] = {}
+    versions: dict[str, list[_Trial]] = {}  # of each trial, as the files that it reads changed
+    trials: list[_Trial] = []
     for sample in samples:
         if sample.purpose == "measure":
-            if sample.trial not in trials:
-                trials[sample.trial] = _Trial(sample)
-            trials[sample.trial].add(sample)
-    results = [trials.pop(name).result(series) for name in list(trials)]
+            earlier = versions.setdefault(sample.trial, [])
+            trial = next((each for each in reversed(earlier) if each.agrees_with(sample)), None)
+            if trial is None:
+                earlier.append(trial := _Trial(sample))
+                trials.append(trial)
+            trial.add(sample)
+    versions.clear()
+    _name_changed_files(trials)
+    trials.reverse()
+    results = [trials.pop().result(series) for _ in range(len(trials))]
     return _without_stale_searches(_without_stale_skips(results))
+
+
+def _name_changed_files(trials: Sequence["_Trial"]) -> None:
+    """Rows that read different versions of a file say so, and so are never one curve."""
+    digests: dict[str, set[str]] = {}
+    for trial in trials:
+        for name, digest in trial.files.items():
+            digests.setdefault(name, set()).add(digest)
+    for trial in trials:
+        changed = [f"{n}@{d[:6]}" for n, d in sorted(trial.files.items()) if len(digests[n]) > 1]
+        if changed:
+            trial.settings = known({**trial.settings, "model.files": " ".join(changed)})
 
 
 def merge_runs(runs: Iterable[Result]) -> list[Result]:
@@ -117,6 +139,7 @@ class _Trial:
         # Large records repeat the same few strings in every trial.
         self.settings = {sys.intern(k): _interned(v) for k, v in known(settings).items()}
         self.unit, self.traits = first.unit, first.traits
+        self.files: dict[str, str] = {}
         self.readings: list[Reading] = []
         self.failures: list[tuple[Status, str]] = []
         self.log: str | None = None
@@ -127,7 +150,11 @@ class _Trial:
         self.values: defaultdict[str, list[Any]] = defaultdict(list)
         self.raised: Counter[Flag] = Counter()  # in how many samples
 
+    def agrees_with(self, sample: Sample) -> bool:
+        return all(self.files.get(name, digest) == digest for name, digest in sample.files.items())
+
     def add(self, sample: Sample) -> None:
+        self.files.update(sample.files)
         if sample.command:
             self.commands[sys.intern(sample.command)] = None
         if sample.measurement is None:
@@ -143,6 +170,7 @@ class _Trial:
         measured = sample.measurement
         self.readings.append(Reading(measured.throughput, node, array("f", measured.step_ms)))
         self._add_measurement(measured)
+        self.raised[Flag.BUSY_HOST] += (sample.other_load or 0) > BUSY_SHARE
         if sample.telemetry:
             self._add_telemetry(sample, measured.throughput)
 
@@ -237,8 +265,9 @@ def _without_stale_searches(results: list[Result]) -> list[Result]:
     unsearched = [result for result in results if result.settings.get("batch_size") == "max"]
     if not unsearched:
         return results
-    searched = {r.identity(["batch_size"]) for r in results if r not in unsearched}
-    return [r for r in results if r not in unsearched or r.identity(["batch_size"]) not in searched]
+    changed = ("batch_size", *tagged(Tag.SOURCE))
+    searched = {r.identity(changed) for r in results if r not in unsearched}
+    return [r for r in results if r not in unsearched or r.identity(changed) not in searched]
 
 
 def _without_stale_skips(results: list[Result]) -> list[Result]:

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
@@ -14,35 +15,62 @@ from typing import Self
 import filelock
 import pydantic
 
-from scaler.errors import UsageError
-from scaler.results.sample import Sample
+from scaler.errors import SweepStopped, UsageError
+from scaler.results.sample import MAX_THROUGHPUT, Sample
 from scaler.results.secrets import redact
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "samples.jsonl"
-CURRENT = b'{"format":%d,' % FORMAT
 
+_PREFIX = re.compile(rb'{"format":(\d+),')  # as scaler writes a line
 _SAMPLE = pydantic.TypeAdapter(Sample)
 
 log = logging.getLogger(__name__)
 
 
 def read_samples(path: Path) -> Iterator[Sample]:
-    """The samples in a results folder or a record, oldest first. A torn line costs only itself."""
+    """The samples in a results folder or a record, oldest first.
+
+    A torn line costs only itself, and a sample whose line is repeated counts once.
+    """
     path = path / RECORD if path.is_dir() else path
+    seen: set[int] = set()
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
             try:
-                if not line.startswith(CURRENT) and (found := json.loads(line)["format"]) > FORMAT:
-                    raise UsageError(
-                        f"{path}, line {number}, has format {found} and this scaler "
-                        f"reads up to {FORMAT}. Upgrade scaler."
-                    )
-                yield _SAMPLE.validate_json(line)
+                sample = _decode(line, f"{path}, line {number}")
             except (ValueError, KeyError, TypeError):
                 _warn_once(f"{path}, line {number}, is torn or damaged and is left out.")
+                continue
+            if not sample.started or hash(sample.key) not in seen:
+                seen.add(hash(sample.key))
+                yield sample
+
+
+def _decode(line: bytes, where: str) -> Sample:
+    prefix = _PREFIX.match(line)
+    found = int(prefix[1]) if prefix else json.loads(line)["format"]
+    if found > FORMAT:
+        raise UsageError(
+            f"{where}, has format {found} and this scaler reads up to {FORMAT}. Upgrade scaler."
+        )
+    sample = _SAMPLE.validate_json(line)
+    if sample.measurement and not 0 < sample.measurement.throughput < MAX_THROUGHPUT:
+        raise ValueError("no run has such a throughput")
+    return _from_format_1(sample) if found == 1 else sample
+
+
+def _from_format_1(sample: Sample) -> Sample:
+    """Its unit was always an example, and its batches were always full."""
+    measured = sample.measurement
+    if not (measured and measured.steps):
+        return sample
+    units = float(sample.settings["gpus"] or 0) * float(sample.settings["batch_size"] or 0)
+    return dataclasses.replace(
+        sample, measurement=dataclasses.replace(measured, units_per_step=units)
+    )
 
 
 @functools.cache
@@ -63,12 +91,14 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 def encode(sample: Sample) -> bytes:
     data = {"format": FORMAT, **dataclasses.asdict(sample)}
     data["note"], data["command"] = redact(sample.note), redact(sample.command)
-    data["settings"] = {
-        key: redact(value) if isinstance(value, str) else value
-        for key, value in sample.settings.items()
-    }
+    for part in ("settings", "software"):
+        data[part] = {k: redact(v) if isinstance(v, str) else v for k, v in data[part].items()}
     line = json.dumps(data, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
     return line.encode(errors="replace") + b"\n"
+
+
+def _version(file: os.stat_result) -> tuple[int, int, int]:
+    return file.st_ino, file.st_mtime_ns, file.st_size
 
 
 class Record:
@@ -76,11 +106,10 @@ class Record:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._lock = filelock.FileLock(folder / ".lock", timeout=0)
+        self.was_disturbed = False  # something else has changed the file since it was opened
+        self._lock = filelock.FileLock(folder / ".lock", timeout=0, thread_local=False)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-            self._file = (folder / RECORD).open("a+b", buffering=0)
+            self._open()
         except filelock.Timeout:
             raise UsageError(
                 f"another scaler is writing to {folder}. Wait for it, or choose another out=."
@@ -89,20 +118,49 @@ class Record:
             raise UsageError(
                 f"cannot write to out={folder}: {error.strerror}. Choose a writable folder."
             ) from None
-        directory = os.open(folder, os.O_RDONLY)
+
+    def _open(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock.acquire()
+        self._file = (self.folder / RECORD).open("a+b", buffering=0)
+        self._written = os.fstat(self._file.fileno())
+        directory = os.open(self.folder, os.O_RDONLY)
         os.fsync(directory)  # a new file's name is not durable until its folder is
         os.close(directory)
 
     def append(self, sample: Sample) -> None:
         self.append_line(encode(sample))
 
+    def follow(self) -> None:
+        """Go on in the file that now has the record's name. If there is none, write it again."""
+        try:
+            named = (self.folder / RECORD).stat()
+        except FileNotFoundError:
+            named = None
+        if named and _version(named) == _version(self._written):
+            return
+        self.was_disturbed = True
+        self._lock.release()  # its file may have gone too
+        with self._file as old:
+            try:
+                self._open()
+            except filelock.Timeout:
+                raise SweepStopped(f"another scaler has taken over {self.folder}.") from None
+            if named is None:
+                old.seek(0)
+                shutil.copyfileobj(old, self._file)
+                self._written = os.fstat(self._file.fileno())
+                log.warning("%s was removed, and has been written again.", self.folder / RECORD)
+
     def append_line(self, line: bytes) -> None:
+        self.follow()
         end = self._file.seek(0, os.SEEK_END)
         if end and os.pread(self._file.fileno(), 1, end - 1) != b"\n":
             line = b"\n" + line  # close a torn line, so that it does not take this one with it
         while line:
             line = line[self._file.write(line) :]
         os.fsync(self._file.fileno())
+        self._written = os.fstat(self._file.fileno())
 
     def __enter__(self) -> Self:
         return self

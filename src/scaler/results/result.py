@@ -14,6 +14,8 @@ from scaler.settings import Traits
 
 DEVICE = "hardware.device"
 ENVIRONMENT = ("hardware.", "software.")
+VARIABLES = "software.env."  # the tuning variables that the ranks inherited
+EXAMPLE_UNITS = ("images", "examples")
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,22 @@ class Result:
     @property
     def step_ms(self) -> float | None:
         """The time of one step at the mean throughput."""
+        units = self.observed.units_per_step
+        if units is None and self.unit in EXAMPLE_UNITS:  # other tools do not state it
+            units = self.examples_per_step
+        return 1000 * units / self.summary.mean if units and self.summary else None
+
+    @property
+    def examples_per_step(self) -> float | None:
         batch = self.settings.get("batch_size")
-        if self.summary is None or not isinstance(batch, int | float):
+        return self.gpus * batch if isinstance(batch, int | float) else None
+
+    @property
+    def examples_per_update(self) -> float | None:
+        steps = self.settings.get("accumulate")
+        if self.examples_per_step is None or not isinstance(steps, int):
             return None
-        return 1000 * self.gpus * batch / self.summary.mean
+        return self.examples_per_step * steps
 
     def identity(self, without: Collection[str] = ()) -> Hashable:
         """Equal for two results that differ in nothing but the settings `without`."""

@@ -1,6 +1,6 @@
 """One line of the record. `docs/results.md` describes the stored form."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,11 +11,12 @@ from scaler.settings import Traits
 Status = Literal["ok", "skipped", "oom", "diverged", "timeout", "failed"]
 # Only `measure` counts in tables. `search` is an attempt of `batch_size=max`.
 Purpose = Literal["measure", "profile", "search"]
+MAX_THROUGHPUT = 1e18  # anything larger is a misreading, and would overflow in the statistics
 
 
 @dataclass(frozen=True)
 class Measurement(Facts):
-    throughput: float  # the whole job's examples per second
+    throughput: float  # the whole job's units per second
     self_reported: bool = False  # printed by a program with its own loop; the rest is then unknown
     steps: int | None = None
     wall_s: float | None = None  # the slowest rank's
@@ -56,12 +57,12 @@ class Placement:
 class Sample:
     """One run of a trial in fresh processes, or the reason why there was none."""
 
-    trial: str  # a hash of settings, hardware and software: equal ones, and no others, are pooled
+    trial: str  # a hash of settings, hardware and software
     status: Status
     settings: Mapping[str, Scalar]  # flat, under their config keys
     hardware: Mapping[str, Scalar]  # device, cpu, cores, gpus_per_node, driver, ...
     software: Mapping[str, Scalar]  # scaler, python, torch, cuda, nccl, ...
-    unit: str = "images"  # or "examples"
+    unit: str = "images"  # or "examples", or the model's own
     purpose: Purpose = "measure"
     round: int = 0
     note: str = ""  # the reason for any status but `ok`, or remarks on a measurement
@@ -74,3 +75,12 @@ class Sample:
     telemetry: tuple[GpuTelemetry, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)  # by node: its whole inventory
     traits: Traits | None = None  # of its strategy; None for a script, and before version 0.2.0
+    # The digest of each file that it read. Samples are pooled if these and `trial` agree.
+    files: Mapping[str, str] = field(default_factory=dict)
+    other_load: float | None = None  # the share of its cores' time that other programs took
+
+    @property
+    def key(self) -> Hashable:
+        """Equal only for copies of one sample."""
+        throughput = self.measurement and self.measurement.throughput
+        return self.trial, self.purpose, self.round, self.started, self.status, throughput

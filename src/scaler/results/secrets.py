@@ -1,18 +1,41 @@
-"""Keeps the environment's secrets out of the record and the logs.
-
-No variable is ever recorded, but an error message or an interpolated setting can quote one.
-"""
+"""What the record may hold of the environment: tuning variables, and never a secret."""
 
 import os
 import re
+from collections.abc import Mapping
 
-SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_KEY$")
-# Anything shorter is a switch, as in TOKENIZERS_PARALLELISM=false, or would match by accident.
+SECRET_NAME = re.compile(
+    r"TOKEN(?![A-Z])|SECRET|PASSW(OR)?D|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_KEY$", re.IGNORECASE
+)
+# Anything shorter is a switch, as in USE_TOKEN=false, or would match by accident.
 MIN_LENGTH = 8
+
+TUNING = re.compile(
+    r"(NCCL|GLOO|HOROVOD|UCX|FI|OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|MALLOC|PYTORCH|TORCH"
+    r"|TORCHINDUCTOR|TORCHDYNAMO|CUDA|CUDNN|CUBLAS|CUBLASLT|XLA)_\w+"
+    # Terraform's variables start with TF_ too, and some of them are secrets.
+    r"|TF_(ENABLE|DISABLE|XLA|GPU|NUM|CUDNN|USE|FORCE|DETERMINISTIC|AUTOTUNE|SYNC)_\w+"
+    r"|NVIDIA_TF32_OVERRIDE|LD_PRELOAD"
+)
+# These say where things are, what is logged or how an image was built, or scaler sets them itself.
+NOT_TUNING = re.compile(
+    r".*(_(DIR|HOME|PATH|ROOT|VERSION|ARCH_LIST|LOGS?)|_LOG_.*)|NCCL_DEBUG.*|CUDA_VISIBLE_DEVICES"
+    r"|CUDA_DEVICE_ORDER|OMP_NUM_THREADS"
+)
+
+
+def tuning_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that can change a measurement."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if TUNING.fullmatch(name) and not (NOT_TUNING.fullmatch(name) or SECRET_NAME.search(name))
+    }
 
 
 def redact(text: str) -> str:
+    """An error message or an interpolated setting can quote a secret."""
     for name, value in os.environ.items():
-        if len(value) >= MIN_LENGTH and not value.isdigit() and SECRET_NAME.search(name.upper()):
+        if len(value) >= MIN_LENGTH and not value.isdigit() and SECRET_NAME.search(name):
             text = text.replace(value, f"[{name}]")
     return text

@@ -61,13 +61,17 @@ def _communication(row: Row) -> _Finding:
             overrides.append("bucket_mb=5,25,100" if is_allreduce else _rival(row.result))
     if settings.get("compression", "none") == "none" and not row.result.on_cpu:
         overrides.append("compression=none,fp16")
-    return evidence, [*overrides, _times(row.result, "accumulate", 4), _larger_batch(row.result)]
+    key = "effective_batch_size" if "effective_batch_size" in settings else "accumulate"
+    return evidence, [*overrides, _times(row.result, key, 4), _larger_batch(row.result)]
 
 
 def _input(row: Row) -> _Finding:
     if not row.diagnosis or row.diagnosis.bottleneck != "input":
         return None
     settings = row.result.settings
+    if loader := settings.get("data.factory"):
+        evidence = f"{_cost(row, 'input')} waiting for {loader}"
+        return f"{evidence}, so give it more workers or less to do", ["profile=true"]
     workers = int(settings.get("data.workers") or settings.get("hardware.threads") or 1)
     return _cost(row, "input") + " beyond synthetic data", [f"data.workers={workers},{2 * workers}"]
 

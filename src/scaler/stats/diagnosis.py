@@ -2,7 +2,7 @@
 
 compute        `independent` on one device
 contention     `independent` on all the devices, less that
-communication  the trial on synthetic data, less that
+communication  the trial with its data already on the device, less that
 input          the trial, less that
 """
 
@@ -23,8 +23,10 @@ PARTS = ("compute", "contention", "communication", "input")
 MIN_SHARE = 0.10
 
 _DATA = frozenset(tagged(Tag.INPUT))
-_EXCHANGE = {*tagged(Tag.EXCHANGE), *(f"software.{package}" for package in shipped.packages())}
-_NOT_IN_CONTROLS = _DATA | _EXCHANGE | {"global_batch_size", "gpus"}
+_PACKAGES = (f"software.{package}" for package in shipped.packages())
+_EXCHANGE = {*tagged(Tag.EXCHANGE), "strategy.source", *_PACKAGES}
+_NOT_IN_CONTROLS = _DATA | _EXCHANGE | {"global_batch_size", "effective_batch_size", "gpus"}
+_RESIDENT = ("synthetic", "replay")  # the data that stays on the device
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Diagnosis:
 
 def diagnose(results: Sequence[Result]) -> dict[int, Diagnosis]:
     """By index, a diagnosis of each trial whose controls were measured."""
-    synthetic = [r for r in results if r.step_ms and r.settings.get("data") == "synthetic"]
+    synthetic = [r for r in results if r.step_ms and r.settings.get("data") in _RESIDENT]
     controls: dict[Hashable, Result] = {
         (_computation(r), r.gpus): r for r in synthetic if r.is_control
     }
@@ -63,7 +65,7 @@ def diagnose(results: Sequence[Result]) -> dict[int, Diagnosis]:
             continue
         key = _computation(trial)
         alone, together = controls.get((key, 1)), controls.get((key, trial.gpus))
-        is_synthetic = trial.settings.get("data") == "synthetic"
+        is_synthetic = trial.settings.get("data") in _RESIDENT
         twin = trial if is_synthetic else twins.get(trial.identity(_DATA))
         if alone and together and twin:
             diagnoses[index] = _split(alone, together, twin, trial)

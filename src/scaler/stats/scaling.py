@@ -18,8 +18,12 @@ class Scaling:
 
 def curve_of(result: Result) -> Hashable:
     """Equal for results that are one trial at different device counts."""
-    strong = "global_batch_size" in result.settings
-    return result.identity(("gpus", "batch_size") if strong else ("gpus",))
+    varying = ["gpus"]
+    if "global_batch_size" in result.settings:
+        varying.append("batch_size")
+    if "effective_batch_size" in result.settings:
+        varying.append("accumulate")
+    return result.identity(varying)
 
 
 def scale(results: Sequence[Result], min_efficiency: float) -> dict[int, Scaling]:
@@ -57,6 +61,9 @@ def cost_per_million(result: Result, price_per_gpu_hour: float | None) -> float 
 
 def flops_per_device(result: Result) -> float | None:
     """Achieved FLOP/s. A backward pass is taken to cost twice the forward pass."""
-    if result.summary is None or not result.observed.forward_flops:
+    flops, examples = result.observed.forward_flops, result.examples_per_step
+    if result.summary is None or not flops:
         return None
-    return 3 * result.observed.forward_flops * result.summary.mean / result.gpus
+    units = result.observed.units_per_step
+    examples_per_unit = examples / units if examples and units else 1.0
+    return 3 * flops * result.summary.mean * examples_per_unit / result.gpus

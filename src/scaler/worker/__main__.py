@@ -1,12 +1,10 @@
-"""`python -m scaler.worker serve SOCKET [MODULE]`, or `rank ORDER EVENTS` for plain spawning."""
+"""`python -m scaler.worker serve SOCKET MODULES [LIBRARY...]`, or `rank ORDER EVENTS` to spawn."""
 
-import json
 import sys
 
-from scaler.serial import revive
 from scaler.worker import rank, server
 
 if sys.argv[1] == "serve":
-    server.serve(int(sys.argv[2]), preload=sys.argv[3:])
+    server.serve(int(sys.argv[2]), sys.argv[3].split(","), sys.argv[4:])
 else:
-    rank.carry_out(revive(rank.Order, json.loads(sys.argv[2])), int(sys.argv[3]))
+    rank.carry_out(rank.Order.read(int(sys.argv[2])), int(sys.argv[3]))

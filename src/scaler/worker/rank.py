@@ -13,12 +13,14 @@ import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn, Self, TextIO
 
-from scaler.worker import diagnosis
-from scaler.worker.spec import Unsupported, locate
+from scaler.serial import revive
+from scaler.worker import diagnosis, inputs
+from scaler.worker.spec import Mistake, Unsupported, locate
 
 _events: TextIO | None = None
+preloaded_files: dict[str, str] = {}  # what the model's libraries read in the fork server
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,10 @@ class Order:
     arguments: tuple[Any, ...] = ()
     argv: tuple[str, ...] = ()
     framework: str | None = None  # the module that can tell its own out-of-memory errors
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str | None] = field(default_factory=dict)  # None is unset
+    sources: Mapping[str, str] = field(default_factory=dict)  # for `inputs.fix_sources`
+    # The files that it opens outside these folders are reported. With None, no file is.
+    unwatched: tuple[str, ...] | None = None
     cores: tuple[int, ...] = ()
     memory_limit_bytes: int | None = None
     spawn: bool = False
@@ -38,8 +43,15 @@ class Order:
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self))
 
+    @classmethod
+    def read(cls, descriptor: int) -> Self:
+        """Orders travel as files, since neither a message nor an argument can hold a large one."""
+        return revive(cls, json.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0)))
+
 
 def announce(phase: str) -> None:
+    if phase == "window":
+        inputs.stop()
     _send(phase=phase)
 
 
@@ -57,9 +69,15 @@ def carry_out(order: Order, events: int) -> NoReturn:
         faulthandler.register(signal.SIGUSR1)  # the agent asks where a hung rank is
         tempfile.tempdir = None  # look at TMPDIR again
         sys.path.insert(0, order.folder)
+        inputs.fix_sources(order.sources)
+        if order.unwatched is not None:
+            for name, digest in preloaded_files.items():
+                _send(file=name, digest=digest)
+            inputs.watch(lambda name, digest: _send(file=name, digest=digest), order.unwatched)
         _send(result=locate(order.function)(*order.arguments))
     except BaseException as error:
         failed_at = time.time()
+        inputs.stop()  # a traceback opens the sources
         try:
             traceback.print_exc()
         finally:  # the log may be on a full disk
@@ -79,7 +97,8 @@ def _become_program(argv: tuple[str, ...]) -> NoReturn:
 
 def _send(**event: Any) -> None:
     assert _events is not None
-    print(json.dumps(event, default=dataclasses.asdict), file=_events, flush=True)
+    _events.write(json.dumps(event, default=dataclasses.asdict) + "\n")
+    _events.flush()
 
 
 def _describe(error: BaseException, order: Order) -> dict[str, str]:
@@ -121,4 +140,6 @@ def _summary(error: BaseException) -> str:
     if "Traceback (most recent call last)" in text:  # passed on from a data loader's process
         return text.splitlines()[-1]
     text = " ".join(text.split())[:600]
-    return text if isinstance(error, Unsupported) else f"{type(error).__name__}: {text}".strip(": ")
+    if isinstance(error, Unsupported | Mistake):
+        return text
+    return f"{type(error).__name__}: {text}".strip(": ")

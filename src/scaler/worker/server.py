@@ -1,15 +1,16 @@
 """The fork server: imports a framework once, forks ranks on request, and cleans up after them.
 
-It runs no operation and no user code, so each child gets a CUDA context of its own. When its
-socket closes, however the agent ended, it kills everything that it started.
+It imports the model's libraries too, but runs no operation and no user code, so each child gets a
+CUDA context of its own. When its socket closes, however the agent ended, it kills everything that
+it started.
 """
 
 import contextlib
 import ctypes
 import gc
-import importlib
 import json
 import os
+import pkgutil
 import signal
 import socket
 import sys
@@ -18,32 +19,40 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from scaler.serial import revive
-from scaler.worker import rank
+from scaler.worker import inputs, rank
 
-MAX_MESSAGE = 1 << 17
+MAX_MESSAGE = 1024
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def serve(descriptor: int, preload: Sequence[str]) -> None:
+def serve(descriptor: int, preload: Sequence[str], libraries: Sequence[str]) -> None:
     # Orphans become this process's children, even those that start a session of their own.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     gc.disable()  # collections find nothing during imports, and take a quarter of their time
-    for module in preload:
-        with contextlib.suppress(Exception):  # the probe imports it again, and reports the error
-            importlib.import_module(module)
+    _import(preload)
+    if libraries:
+        inputs.fix_sources({})
+        inputs.watch(rank.preloaded_files.__setitem__, [str(Path.cwd())])
+        _import(libraries)
+        inputs.stop()
     gc.freeze()  # a child that examined these objects would have to copy their pages
     gc.enable()
 
     with socket.socket(fileno=descriptor) as agent, contextlib.suppress(ConnectionError):
         while True:
-            message, descriptors, _, _ = socket.recv_fds(agent, MAX_MESSAGE, 2)
+            message, descriptors, _, _ = socket.recv_fds(agent, MAX_MESSAGE, 3)
             if not message:
                 break
             agent.send(json.dumps(_answer(json.loads(message), descriptors, agent)).encode())
     _kill_descendants()
     os._exit(0)  # a framework takes a second to tear down, and has nothing to save
+
+
+def _import(names: Sequence[str]) -> None:
+    for name in names:
+        with contextlib.suppress(Exception):  # a probe imports it again, and reports the error
+            pkgutil.resolve_name(name)
 
 
 def _answer(request: dict[str, Any], descriptors: list[int], agent: socket.socket) -> Any:
@@ -54,25 +63,32 @@ def _answer(request: dict[str, Any], descriptors: list[int], agent: socket.socke
         return _kill_descendants()
     if not (pid := os.fork()):
         agent.close()
-        _become(revive(rank.Order, request["order"]), *descriptors)
+        _become(*descriptors)
     for descriptor in descriptors:
         os.close(descriptor)
     return pid
 
 
-def _become(order: rank.Order, log: int, events: int) -> NoReturn:
+def _become(order_file: int, log: int, events: int) -> NoReturn:
     try:
+        order = rank.Order.read(order_file)
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
         os.dup2(log, 1)
         os.dup2(log, 2)
-        os.environ.update(order.environment)
+        for name, value in order.environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         if order.cores:
             os.sched_setaffinity(0, order.cores)
         os.set_inheritable(events, True)
         if order.spawn and not order.argv:
-            command = ["-m", "scaler.worker", "rank", order.to_json(), str(events)]
+            os.set_inheritable(order_file, True)
+            command = ["-m", "scaler.worker", "rank", str(order_file), str(events)]
             os.execv(sys.executable, [sys.executable, *command])
+        os.close(order_file)
         rank.carry_out(order, events)
     except BaseException:
         traceback.print_exc()

@@ -20,6 +20,10 @@ class Unsupported(Exception):
     """This framework or device cannot run the trial as asked. It becomes a `skipped` row."""
 
 
+class Mistake(Exception):
+    """In the user's model or its settings. The message is one sentence and a fix, for the row."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """Which interpreter runs a trial: `python`, the first ready environment, or the node's own."""
@@ -29,6 +33,8 @@ class Runtime:
     environments: tuple[str, ...] = ()
     own_loop: bool = False
     spawn: bool = False
+    variables: tuple[tuple[str, str | None], ...] = ()  # of the environment; None is unset
+    preload: tuple[str, ...] = ()  # what the model imports from libraries
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import importlib
+import importlib.metadata
+import importlib.util
 import platform
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,7 +18,7 @@ from scaler.worker.images import list_images
 from scaler.worker.rank import announce
 from scaler.worker.spec import Job, locate
 from scaler.worker.timing import Warmup, Window, time_window, warm_up
-from scaler.worker.workload import Framework, Probe, RankFacts, Verification
+from scaler.worker.trainer import Framework, Probe, RankFacts, Verification
 
 # A trace of a whole window would be gigabytes, and says no more than a few steps do.
 PROFILED_CALLS = 3
@@ -56,6 +58,18 @@ def _packages() -> dict[str, str]:
     return {name.lower().replace("_", "-"): version for name, version in pairs}
 
 
+def libraries(modules: Sequence[str]) -> dict[str, dict[str, str] | None]:
+    """For each top-level module, its distributions with their versions; None if it is missing."""
+    owners = importlib.metadata.packages_distributions()
+    packages = _packages()
+    found: dict[str, dict[str, str] | None] = {}
+    for module in modules:
+        names = (name.lower().replace("_", "-") for name in owners.get(module, [module]))
+        versions = {name: packages[name] for name in names if name in packages}
+        found[module] = versions if importlib.util.find_spec(module) else None
+    return found
+
+
 def find(path: str) -> None:
     """Fails unless "module:function" can be imported and called."""
     if not callable(locate(path)):
@@ -64,14 +78,14 @@ def find(path: str) -> None:
 
 def measure(data: Mapping[str, Any], traced: bool = False) -> RankReport:
     job = revive(Job, data)
-    workload = _framework(job.trial.framework).build(job)
+    trainer = _framework(job.trial.framework).build(job)
     announce("warm-up")
-    warmup = warm_up(workload, job.trial)
+    warmup = warm_up(trainer, job.trial)
     calls = min(warmup.calls, PROFILED_CALLS) if traced else warmup.calls
-    with workload.tracing(Path(job.artifacts)) if traced else contextlib.nullcontext():
-        window = time_window(workload, job.trial, calls, announce)
+    with trainer.tracing(Path(job.artifacts)) if traced else contextlib.nullcontext():
+        window = time_window(trainer, job.trial, calls, announce)
     facts = dataclasses.replace(
-        workload.facts(), compile_s=warmup.compile_s, warmup_s=warmup.warmup_s, clock=workload.clock
+        trainer.facts(), compile_s=warmup.compile_s, warmup_s=warmup.warmup_s, clock=trainer.clock
     )
     return RankReport(warmup, window, facts)
 

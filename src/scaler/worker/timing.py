@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from scaler.settings import Settings
-from scaler.worker.workload import Workload
+from scaler.worker.trainer import Trainer
 
 # A loss scale halves from 2**16 at most 16 times, and compilers give up long before this.
 MAX_SETTLING_CALLS = 64
@@ -34,7 +34,7 @@ class Window:
     step_ms: tuple[float, ...]
 
 
-def warm_up(workload: Workload, trial: Settings) -> Warmup:
+def warm_up(trainer: Trainer, trial: Settings) -> Warmup:
     """Run until steps are steady, and agree on the length of the window."""
     done = 0
 
@@ -42,14 +42,14 @@ def warm_up(workload: Workload, trial: Settings) -> Warmup:
         nonlocal done
         start = perf_counter()
         for _ in range(calls):
-            workload.call()
-        workload.synchronize()
+            trainer.call()
+        trainer.synchronize()
         done += calls
-        return workload.maximum(perf_counter() - start)
+        return trainer.maximum(perf_counter() - start)
 
     compile_s = timed(1)
     warmup_s, recent = 0.0, 0
-    while workload.maximum(not workload.settled()):
+    while trainer.maximum(not trainer.settled()):
         if done > MAX_SETTLING_CALLS:
             raise RuntimeError(
                 f"after {done} calls the step still recompiles or overflows its loss scale; "
@@ -72,37 +72,37 @@ def warm_up(workload: Workload, trial: Settings) -> Warmup:
         calls = max(calls, math.ceil(trial.min_window_s * recent / recent_s))
     # Decoders deliver in bursts. A window that cut one short would count its batches and not the
     # wait for them, or the other way round.
-    cycle = math.lcm(workload.input_cycle, trial.steps_in_call) // trial.steps_in_call
+    cycle = math.lcm(trainer.input_cycle, trial.steps_in_call) // trial.steps_in_call
     calls = math.ceil(calls / cycle) * cycle
     return Warmup(compile_s, warmup_s, done * trial.steps_in_call, calls)
 
 
 def time_window(
-    workload: Workload, trial: Settings, calls: int, announce: Callable[[str], None]
+    trainer: Trainer, trial: Settings, calls: int, announce: Callable[[str], None]
 ) -> Window:
     """Time `calls` calls, with a synchronisation and a barrier at each end and none between."""
     stride = math.ceil(calls / MAX_MARKS)
     groups = [min(stride, calls - first) for first in range(0, calls, stride)]
     gc.freeze()  # a full collection over the framework's objects would take longer than a step
 
-    workload.synchronize()
-    workload.open_window()
-    workload.maximum(0)
+    trainer.synchronize()
+    trainer.open_window()
+    trainer.maximum(0)
     announce("window")
     start = perf_counter()
-    marks = [workload.mark()]
+    marks = [trainer.mark()]
     for group in groups:
         for _ in range(group):
-            workload.call()
-        marks.append(workload.mark())
-    workload.synchronize()
+            trainer.call()
+        marks.append(trainer.mark())
+    trainer.synchronize()
     own_s = perf_counter() - start
-    workload.maximum(0)
+    trainer.maximum(0)
     wall_s = perf_counter() - start
     announce("checks")
 
     step_ms = tuple(
-        round(workload.elapsed_ms(*pair) / (group * trial.steps_in_call), 5)
+        round(trainer.elapsed_ms(*pair) / (group * trial.steps_in_call), 5)
         for pair, group in zip(itertools.pairwise(marks), groups, strict=True)
     )
     return Window(calls * trial.steps_in_call, wall_s, own_s, step_ms)

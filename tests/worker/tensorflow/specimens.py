@@ -132,3 +132,17 @@ def off_device():
             return tf.tanh(outputs)
 
     return Troubled(trouble)
+
+
+def two_towers():
+    left, right = keras.Input((8,)), keras.Input((3,))
+    return keras.Model([left, right], layers.Dense(4)(layers.Concatenate()([left, right])))
+
+
+def own_step():
+    class OwnStep(keras.Sequential):
+        def train_step(self, data):
+            super().train_step(data)
+            return super().train_step(data)
+
+    return OwnStep([layers.Dense(4)])

@@ -90,6 +90,9 @@ def test_an_awkward_subclassed_model_trains_correctly(rig, custom, settings):
         # The allocator waits ten seconds for memory to come free.
         pytest.param("gigantic", "", "oom", "OOM when allocating", marks=pytest.mark.slow),
         ("not_a_number", "precision=fp16", "diverged", "nan"),
+        ("two_towers", "", "skipped", "2 inputs, and TensorFlow's batches have one. Use"),
+        ("own_step", "", "skipped", "has its own train_step"),
+        ("plain", "model.clip_grad_norm=1", "skipped", "model.clip_grad_norm is for PyTorch"),
     ],
 )
 def test_trouble_is_named(rig, custom, factory, settings, status, note):

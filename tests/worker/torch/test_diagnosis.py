@@ -75,6 +75,7 @@ def test_a_probe_that_crashes_shows_its_last_output(cli, tmp_path):
     assert "libfoo: bad version" in run.stderr
 
 
+@pytest.mark.slow
 def test_a_full_dev_shm_fails_the_row_and_the_sweep_goes_on(tmp_path):
     small = [
         "unshare",

@@ -9,7 +9,7 @@ from scaler.worker.spec import Job
 from scaler.worker.tensorflow import cuda, reference
 from scaler.worker.tensorflow.devices import use_gpus
 from scaler.worker.tensorflow.training import Training
-from scaler.worker.workload import Probe, Verification, Workload
+from scaler.worker.trainer import Probe, Trainer, Verification
 
 OUT_OF_MEMORY = (
     "RESOURCE_EXHAUSTED",  # among the reasons why no algorithm worked for a convolution
@@ -62,7 +62,7 @@ def _why_no_gpu() -> tuple[str, str]:
     return error or "it lists none", "Check that `nvidia-smi` and CUDA_VISIBLE_DEVICES show them."
 
 
-def build(job: Job) -> Workload:
+def build(job: Job) -> Trainer:
     return Training(job)
 
 

@@ -85,6 +85,7 @@ def _build(trial: Settings) -> Any:
             f"{spec.factory} returned a {type(model).__name__}, not a keras.Model. "
             "For a torch.nn.Module, set framework=torch."
         )
+    _refuse_what_would_not_run(model, spec.factory)
     dtype = "int64" if spec.task == "language" else "float32"
     model(keras.Input(example_shape(trial), trial.batch_size, dtype), training=True)
     if not model.trainable_variables:
@@ -100,6 +101,21 @@ def _build(trial: Settings) -> Any:
                     "trains. Create it with self.add_weight()."
                 )
     return model
+
+
+def _refuse_what_would_not_run(model: Any, factory: str) -> None:
+    if len(inputs := getattr(model, "inputs", None) or ()) > 1:
+        raise Unsupported(
+            f"{factory} returned a model with {len(inputs)} inputs, and TensorFlow's batches have "
+            "one. Use framework=torch with model.batch, or time your script with framework=command"
+        )
+    for name in ("train_step", "compute_loss"):
+        own = getattr(type(model), name, None)
+        if own and not own.__module__.startswith("keras."):
+            raise Unsupported(
+                f"{type(model).__name__} has its own {name}, and scaler would run another step in "
+                "its place. Time your script with framework=command"
+            )
 
 
 def _widen(output: Tensor) -> Tensor:

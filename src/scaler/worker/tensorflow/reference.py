@@ -12,7 +12,7 @@ from scaler.worker.spec import locate
 from scaler.worker.tensorflow.data import random_batches
 from scaler.worker.tensorflow.objective import LOSSES, Objective
 from scaler.worker.tensorflow.training import Training
-from scaler.worker.workload import Verification
+from scaler.worker.trainer import Verification
 
 Array: TypeAlias = Any
 

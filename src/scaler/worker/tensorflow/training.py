@@ -1,4 +1,4 @@
-"""A TensorFlow process's `Workload`: a tower on each device, joined by the trial's strategy."""
+"""A TensorFlow process's `Trainer`: a tower on each device, joined by the trial's strategy."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ from scaler.worker.tensorflow.objective import Objective
 from scaler.worker.tensorflow.replica import Replica
 from scaler.worker.tensorflow.strategies.base import Strategy, unexchanged
 from scaler.worker.tensorflow.tower import Tower, compile_backward
-from scaler.worker.workload import RankFacts
+from scaler.worker.trainer import RankFacts
 
 
 class Training:
@@ -158,6 +158,7 @@ class Training:
             checksums=tuple(checksums[tower.replica] for tower in towers),
             devices=self.devices.identities,
             transport=self.strategy.transport,
+            units_per_step=trial.model.units_in(len(towers) * trial.batch_size),
             parameters=sum(sizes),
             gradient_bytes=sum(sizes) * wire_type.size,
             largest_tensor_bytes=max(sizes) * wire_type.size,

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributed.distributed_c10d import _coalescing_manager
 
-from scaler.worker.spec import Job
+from scaler.worker.spec import Job, Unsupported
 from scaler.worker.torch.device import Batch, Device, Stream, Train, Wait
+from scaler.worker.torch.workloads.nests import leaves_of, map_tensors
 
 NEARLY_FULL = 0.05  # the share of a GPU's memory that is still free
 
@@ -94,7 +95,9 @@ class CudaDevice(Device):
     def accelerate(self, train: Train) -> Train:
         if self.job.trial.compile != "cuda_graph":
             return train
-        self._graph = CudaGraph(train, self.job.trial.steps_per_call)
+        self._graph = CudaGraph(
+            train, self.job.trial.steps_per_call, self.job.trial.data != "synthetic"
+        )
         return self._graph
 
     def compilations(self) -> int:
@@ -126,12 +129,13 @@ class CudaGraph:
     # DistributedDataParallel times its first ten updates with calls that capture forbids.
     EAGER_UPDATES = 11
 
-    def __init__(self, train: Train, updates_per_call: int) -> None:
+    def __init__(self, train: Train, updates_per_call: int, batches_change: bool) -> None:
         self.slow_calls = 0
         self._train = train
+        self._batches_change = batches_change
         self._updates_per_call = updates_per_call
         self._graph = torch.cuda.CUDAGraph()
-        self._inputs: Sequence[Batch] = ()
+        self._inputs: list[Any] = []  # the leaves of the batches that were captured
         self._loss: Tensor | None = None
 
     def __call__(self, batches: Sequence[Batch]) -> Tensor:
@@ -140,15 +144,33 @@ class CudaGraph:
             self.slow_calls += 1
             if not ready:
                 return self._train(batches)
-            self._inputs = batches
+            # Later batches are copied into these, so they must not be ones that will come again.
+            captured = map_tensors(torch.clone, batches) if self._batches_change else batches
+            self._inputs = list(leaves_of(captured))
             torch.cuda.reset_peak_memory_stats()  # the eager updates ran the autotuners
             # Thread-local, because NCCL's watchdog and the data loader go on calling CUDA.
             with torch.cuda.graph(
                 self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
             ):
-                self._loss = self._train(batches)
-        for captured, batch in zip(self._inputs, batches, strict=True):
-            if captured is not batch:
-                torch._foreach_copy_(captured, batch)
+                self._loss = self._train(captured)
+        elif self._batches_change:
+            self._load(list(leaves_of(batches)))
         self._graph.replay()
         return self._loss
+
+    def _load(self, leaves: list[Any]) -> None:
+        if list(map(_form, leaves)) != list(map(_form, self._inputs)):
+            raise Unsupported(
+                "the batches differ in more than their values, and a CUDA graph replays one shape. "
+                "Pad them and drop the last one, or set compile=graph"
+            )
+        for captured, leaf in zip(self._inputs, leaves, strict=True):
+            if isinstance(leaf, Tensor):
+                captured.copy_(leaf)
+
+
+def _form(leaf: Any) -> Any:
+    """What a captured graph takes to be fixed. Text, such as a file's name, reaches no kernel."""
+    if isinstance(leaf, Tensor):
+        return leaf.shape, leaf.dtype
+    return leaf if isinstance(leaf, int | float) else type(leaf)

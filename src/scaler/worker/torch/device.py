@@ -15,7 +15,7 @@ from scaler.worker.spec import Job
 
 HALF_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
-Batch = tuple[Tensor, Tensor]
+Batch = tuple[Any, ...]  # the arguments of an `Objective`: for a built-in task, inputs and targets
 Train = Callable[[Sequence[Batch]], Tensor]
 Wait = Callable[[], object]
 

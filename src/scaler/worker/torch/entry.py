@@ -7,11 +7,11 @@ from scaler.settings import Hardware
 from scaler.worker import diagnosis
 from scaler.worker.spec import Job
 from scaler.worker.torch.cuda import is_short_of_memory
-from scaler.worker.torch.data import synthetic_batch
-from scaler.worker.torch.objective import build_objective
+from scaler.worker.torch.objective import build_objective, settle_shapes
 from scaler.worker.torch.optimizers import make_optimizer
 from scaler.worker.torch.training import Training
-from scaler.worker.workload import Probe, Verification, Workload
+from scaler.worker.torch.workloads.tasks import synthetic_batch
+from scaler.worker.trainer import Probe, Trainer, Verification
 
 # cuDNN says this when it has no room for a workspace, and also for a convolution that it lacks.
 NO_ENGINE = "unable to find an engine"
@@ -40,7 +40,7 @@ def probe(hardware: Hardware) -> Probe:
     return Probe(versions, gpus=torch.cuda.device_count())
 
 
-def build(job: Job) -> Workload:
+def build(job: Job) -> Trainer:
     return Training(job)
 
 
@@ -67,13 +67,16 @@ def verify(job: Job) -> Verification:
 
     cpu = torch.device("cpu")
     reference = build_objective(trial, cpu)
+    shards = [synthetic_batch(trial, rank, cpu) for rank in range(trial.gpus)]
+    settle_shapes(reference, trial, shards[0])
     start = [parameter.detach().clone() for parameter in reference.trainable()]
     optimizer = make_optimizer(trial.model.optimizer, reference.trainable())
-    shards = [synthetic_batch(trial, rank, cpu) for rank in range(trial.gpus)]
     inputs, targets = (torch.cat(parts) for parts in zip(*shards, strict=True))
     for _ in range(calls * trial.steps_per_call - skipped):
         optimizer.zero_grad()
         reference(inputs, targets).backward()
+        if limit := trial.model.clip_grad_norm:
+            torch.nn.utils.clip_grad_norm_(reference.trainable(), limit)
         optimizer.step()
 
     def distance(others: list[torch.Tensor]) -> float:

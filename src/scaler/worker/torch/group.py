@@ -1,10 +1,12 @@
 """The torch.distributed process group of a sample."""
 
+import importlib
 import os
 import socket
 import tempfile
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, Store, TCPStore
@@ -16,18 +18,29 @@ from scaler.worker.torch.device import Device
 NO_TIMEOUT = timedelta(days=1)
 
 
+_real_group: Any = None
+
+
 def join_group(job: Job, device: Device) -> None:
+    global _real_group
     if dist.is_initialized():  # the check before a sweep tries one strategy after another
         return
     os.environ["GLOO_SOCKET_IFNAME"] = job.interface
-    dist.init_process_group(
-        device.backend,
-        store=_store(job),
-        rank=job.rank,
-        world_size=job.trial.gpus,
-        timeout=NO_TIMEOUT,
-        device_id=device.place if device.transport == "nccl" else None,
-    )
+    trial, place = job.trial, device.place if device.transport == "nccl" else None
+    members: dict[str, Any] = {"store": _store(job), "rank": job.rank, "world_size": trial.gpus}
+    if trial.strategy.traits.control and trial.own_functions:
+        # A control exchanges nothing, so the model's own collectives get a group that only
+        # pretends. Otherwise their time would be booked as contention.
+        importlib.import_module("torch.testing._internal.distributed.fake_pg")
+        dist.init_process_group("fake", **members)
+        _real_group = dist.new_group(timeout=NO_TIMEOUT, backend=device.backend)
+    else:
+        dist.init_process_group(device.backend, timeout=NO_TIMEOUT, device_id=place, **members)
+
+
+def real_group() -> Any:
+    """The group for scaler's own barriers and timings. None is the default one."""
+    return _real_group
 
 
 def _store(job: Job) -> Store:

@@ -1,34 +1,21 @@
 """The user's model, placed on a device and joined to its loss."""
 
-import functools
 import random
-import re
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from scaler.settings import Model, Settings
-from scaler.worker.spec import locate
+from scaler.worker.spec import Mistake, locate
+from scaler.worker.torch.device import Batch
+from scaler.worker.torch.workloads.nests import Nest, is_pair
+from scaler.worker.torch.workloads.steps import describe, is_scalar, step_of
+from scaler.worker.torch.workloads.tasks import memory_format
 
-
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
-
-
-def _elementwise(
-    loss: Callable[[Tensor, Tensor], Tensor], outputs: Tensor, targets: Tensor
-) -> Tensor:
-    return loss(outputs, targets.view_as(outputs))  # an error, where the loss would broadcast
-
-
-LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cross_entropy": _cross_entropy,
-    "mse": functools.partial(_elementwise, functional.mse_loss),
-    "mae": functools.partial(_elementwise, functional.l1_loss),
-}
+NAMED_IN_ERRORS = 4
 
 
 class Objective(nn.Module):
@@ -38,21 +25,26 @@ class Objective(nn.Module):
         super().__init__()
         self.model = model
         self.spec = spec
-        self.loss = LOSSES.get(spec.loss) or locate(spec.loss)
+        self.step = step_of(spec)
+        self.input_type: torch.dtype | None = None  # to which scaler's own batches are cast
 
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        outputs = self.model(inputs)
-        if isinstance(outputs, Tensor):
-            self.spec.check_logits(outputs.shape[-1] if outputs.dim() else None)
-        elif self.spec.loss in LOSSES:
-            raise TypeError(
-                f"the model returns a {type(outputs).__name__}, and {self.spec.loss} needs a "
-                "tensor. Return the logits, or set model.loss=module:function."
+    def arguments(self, batch: Nest) -> Batch:
+        """Those of `forward`: the inputs and the targets of a pair, or else the batch itself."""
+        return tuple(batch) if is_pair(batch) and not self.spec.step else (batch,)
+
+    def forward(self, *arguments: Nest) -> Tensor:
+        batch = arguments if len(arguments) > 1 else arguments[0]
+        if self.input_type:
+            batch = tuple(t.to(self.input_type) if t.is_floating_point() else t for t in batch)
+        loss = self.step(self.model, batch)
+        if not is_scalar(loss):
+            key = (
+                f"model.step={self.spec.step}" if self.spec.step else f"model.loss={self.spec.loss}"
             )
-        loss: Tensor = self.loss(outputs, targets)
+            raise Mistake(f"{key} returned {describe(loss)}. It must return the loss, a scalar.")
         if self.spec.l1 or self.spec.l2:
             weights = torch.cat([parameter.reshape(-1) for parameter in self.trainable()])
             loss = loss + self.spec.l1 * weights.abs().sum() + self.spec.l2 * weights.square().sum()
@@ -60,22 +52,41 @@ class Objective(nn.Module):
 
     def require_gradients(self) -> None:
         """Refuse parameters that the loss does not reach: peers would wait for them forever."""
-        named = self.model.named_parameters()
-        if unused := [name for name, p in named if p.requires_grad and p.grad is None]:
-            raise ValueError(
-                f"the loss does not depend on {', '.join(unused[:4])}"
-                f"{', ...' if unused[4:] else ''}. Remove such parameters from the model, or "
-                "freeze them with requires_grad_(False)."
-            )
+        if missing := [parameter for parameter in self.trainable() if parameter.grad is None]:
+            raise self.unused(missing)
+
+    def unused(self, parameters: Sequence[Tensor]) -> Mistake:
+        return Mistake(
+            f"in one step the loss does not depend on {self.names_of(parameters)}. Set "
+            "model.unused_parameters=true, or freeze what is never used with requires_grad_(False)."
+        )
+
+    def names_of(self, parameters: Sequence[Tensor]) -> str:
+        wanted = set(parameters)
+        names = [name for name, each in self.model.named_parameters() if each in wanted]
+        more = ", ..." if names[NAMED_IN_ERRORS:] else ""
+        return ", ".join(names[:NAMED_IN_ERRORS]) + more or "some parameters"
+
+    def sparse(self) -> list[Tensor]:
+        """The parameters whose gradients are sparse."""
+        kinds = nn.Embedding | nn.EmbeddingBag
+        tables = (module for module in self.modules() if isinstance(module, kinds))
+        return [table.weight for table in tables if table.sparse and table.weight.requires_grad]
+
+    def not_fp32(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.trainable() if parameter.dtype != torch.float32]
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
 
 
 def build_objective(trial: Settings, place: torch.device) -> Objective:
-    """The same weights wherever it is called with the same seed."""
-    random.seed(trial.seed)
-    torch.manual_seed(trial.seed)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(trial.seed)
-
+    """The same weights wherever it is called with the same seed. Its modes and types are kept."""
+    seed_everything(trial.seed)
     spec = trial.model
     model = locate(spec.factory)(**spec.kwargs)
     if not isinstance(model, nn.Module):
@@ -83,26 +94,31 @@ def build_objective(trial: Settings, place: torch.device) -> Objective:
             f"{spec.factory} returned a {type(model).__name__}, not a torch.nn.Module. "
             "For a Keras model, set framework=tensorflow."
         )
-    if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
-        model.eval()(torch.randn(1, *spec.input_shape))
-    objective = Objective(model, spec).train().float().to(place)
+    if isinstance(model, DataParallel | DistributedDataParallel):
+        raise Mistake(
+            f"{spec.factory} returned a {type(model).__name__}. Return the model inside it, and "
+            "let strategy= replicate it."
+        )
+    objective = Objective(model, spec).to(place)
     if not objective.trainable():
         raise ValueError(f"{spec.factory} returned a model with no trainable parameter.")
-    if spec.takes_images:
-        objective.to(memory_format=memory_format(trial))
+    types = {parameter.dtype for parameter in model.parameters() if parameter.is_floating_point()}
+    if not trial.has_own_batches and len(types) == 1 and types != {torch.float32}:
+        objective.input_type = types.pop()
     return objective
 
 
-def likely_fix(error: RuntimeError, trial: Settings) -> str | None:
-    """PyTorch's commonest complaints about a model are really about scaler's settings."""
-    text, shape = str(error), ",".join(map(str, trial.model.input_shape))
-    if "view size is not compatible" in text and memory_format(trial) == torch.channels_last:
-        return "Or set layout=nchw, since nhwc makes the tensors channels-last."
-    if re.search(r"expected input\[|shapes cannot be multiplied", text):
-        return f"Check model.input_shape=[{shape}]: it is one example's, and images are [C,H,W]."
-    return None
-
-
-def memory_format(trial: Settings) -> torch.memory_format:
-    channels_last = trial.model.takes_images and trial.layout == "nhwc"
-    return torch.channels_last if channels_last else torch.contiguous_format
+def settle_shapes(objective: Objective, trial: Settings, batch: Nest) -> None:
+    """Give lazy layers their shapes by a step without gradients, and then apply `layout`."""
+    if any(map(nn.parameter.is_lazy, objective.parameters())):
+        seed_everything(trial.seed)
+        with torch.no_grad():
+            objective(*objective.arguments(batch))
+    if lazy := list(filter(nn.parameter.is_lazy, objective.parameters())):
+        raise Mistake(
+            f"the first step does not reach the lazy {objective.names_of(lazy)}. Give such a layer "
+            "its size, and set model.unused_parameters=true."
+        )
+    for tensor in (*objective.parameters(), *objective.buffers()):
+        if tensor.dim() == 4:
+            tensor.data = tensor.data.to(memory_format=memory_format(trial))

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from scaler.settings import Optimizer
+from scaler.worker.spec import Mistake, locate
 
 
 def make_optimizer(
     spec: Optimizer, tensors: Sequence[Tensor], fused: bool = False, capturable: bool = False
 ) -> torch.optim.Optimizer:
-    """All of these work element by element, so a server may update any slice on its own."""
+    """The built-in ones work element by element, so a server may update any slice on its own."""
+    if spec.factory:
+        return _own_optimizer(spec.factory, tensors)
     options: dict[str, Any] = {"lr": spec.lr, "weight_decay": spec.weight_decay}
     if spec.name == "adadelta":
         return torch.optim.Adadelta(
@@ -27,6 +30,31 @@ def make_optimizer(
         for tensor in tensors:
             sgd.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
     return sgd
+
+
+def _own_optimizer(factory: str, tensors: Sequence[Tensor]) -> torch.optim.Optimizer:
+    optimizer = locate(factory)(list(tensors))
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise Mistake(
+            f"model.optimizer.factory={factory} returned a {type(optimizer).__name__}. It must "
+            "return a torch.optim.Optimizer."
+        )
+    return optimizer
+
+
+def clip_shares(
+    gradients: Sequence[Tensor],
+    limit: float,
+    place: torch.device,
+    add_up: Callable[[Tensor], object],
+) -> None:
+    """`clip_grad_norm_` for gradients that are spread over ranks. `add_up` sums over the ranks."""
+    squares = torch.zeros((), device=place)
+    for gradient in gradients:
+        squares += gradient.square().sum()
+    add_up(squares)
+    if gradients:
+        torch._foreach_mul_(list(gradients), (limit / (squares.sqrt() + 1e-6)).clamp(max=1))
 
 
 class LossScale:

@@ -1,31 +1,44 @@
-"""A PyTorch rank's `Workload`."""
+"""A PyTorch rank's `Trainer`."""
 
 import contextlib
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 
 import torch
+import torch._dynamo.config
 import torch._inductor.config
 import torch.distributed as dist
 from torch import Tensor
 
+from scaler.results.notes import Flag, Note
 from scaler.worker.spec import Job, locate
-from scaler.worker.torch import inspection
+from scaler.worker.torch import inspection, mistakes
+from scaler.worker.torch.choices import own_choices, watching_autocast
 from scaler.worker.torch.cuda import CudaDevice
-from scaler.worker.torch.data import ImageFolder, Synthetic
 from scaler.worker.torch.device import Batch, Device
-from scaler.worker.torch.objective import build_objective, likely_fix
+from scaler.worker.torch.group import join_group, real_group
+from scaler.worker.torch.objective import build_objective, seed_everything, settle_shapes
 from scaler.worker.torch.strategies.base import Strategy
-from scaler.worker.workload import RankFacts
+from scaler.worker.torch.workloads import feeds
+from scaler.worker.torch.workloads.images import ImageFolder
+from scaler.worker.trainer import RankFacts
 
 # Over NVSwitch one all-reduce is shorter than the ranks' spread in leaving a barrier. So many are
 # queued, to last about this long.
 ALLREDUCE_BURST_S = 0.25
 ALLREDUCE_BURST = (5, 200)  # the fewest and the most
 MAX_COMPILE_THREADS = 32  # Inductor's own limit
+COUNTED_BATCHES = 8  # on which FLOPs are counted, where the shapes may vary
+
+FEEDS: dict[str, Callable[[Job, Device], feeds.Feed]] = {
+    "synthetic": feeds.Synthetic,
+    "imagefolder": ImageFolder,
+    "loader": feeds.Loader,
+    "replay": feeds.replay,
+}
 
 
 def open_device(job: Job) -> Device:
@@ -35,6 +48,12 @@ def open_device(job: Job) -> Device:
     return CudaDevice(job) if job.trial.hardware == "cuda" else Device(job)
 
 
+def open_feed(job: Job, device: Device) -> feeds.Feed:
+    if job.trial.data == "synthetic" and job.trial.model.batch:
+        return feeds.own_batch(job, device)
+    return FEEDS[job.trial.data](job, device)
+
+
 class Training:
     def __init__(self, job: Job) -> None:
         self.job, self.trial = job, job.trial
@@ -42,31 +61,62 @@ class Training:
         if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
             # The default was fixed at import, from the cores of the whole node.
             torch._inductor.config.compile_threads = min(job.threads, MAX_COMPILE_THREADS)
+        # Past its limit of graphs, PyTorch would run the rest of a compiled sample eagerly.
+        torch._dynamo.config.fail_on_recompile_limit_hit = self.trial.compile == "graph"
 
         self.device = device = open_device(job)
-        self.objective = build_objective(self.trial, device.place)
-        torch.manual_seed(self.trial.seed + job.rank)  # dropout and augmentation differ by rank
-        self._lstm_kernel = inspection.choose_lstm_kernel(self.objective.model, self.trial, device)
-        self._data = (ImageFolder if self.trial.data == "imagefolder" else Synthetic)(job, device)
-        implementation = device.implementation or self.trial.strategy.implementation
-        self.strategy: Strategy = locate(implementation)(self.objective, job, device)
+        with mistakes.explained(self.trial):
+            self._prepare()
         self._train = device.accelerate(self._updates)
         self._compilations = 0
+        self._choices: set[str] = set()
+        self._is_first_call = True
 
         self.clock = device.clock
-        self.input_cycle = self._data.cycle
+        self.input_cycle = self._feed.cycle
         self.mark = device.mark
         self.synchronize = device.synchronize
         self.elapsed_ms = device.elapsed_ms
         self.maximum = self.strategy.maximum
 
+    def _prepare(self) -> None:
+        job, trial, device = self.job, self.trial, self.device
+        kind: type[Strategy] = locate(device.implementation or trial.strategy.implementation)
+        if kind.connect is Strategy.connect:
+            join_group(job, device)  # as under torchrun, a factory may ask for its rank
+        self.objective = objective = build_objective(trial, device.place)
+        seed_everything(trial.seed + job.rank)
+        self._feed = feed = open_feed(job, device)
+        settle_shapes(objective, trial, feed.upcoming()[0])
+        torch.manual_seed(trial.seed + job.rank)  # dropout differs by rank
+        self._lstm_kernel = inspection.choose_lstm_kernel(
+            objective, feed.upcoming()[0], trial, device
+        )
+        self.strategy = kind(objective, job, device)
+
     def call(self) -> None:
         try:
-            self._loss = self._train(self._data.take(self.trial.steps_in_call))
-        except RuntimeError as error:
-            if fix := likely_fix(error, self.trial):
-                raise RuntimeError(f"{str(error).rstrip('.')}. {fix}") from error
-            raise
+            if self._is_first_call:
+                self._first_call()
+            else:
+                self._loss = self._train(self._batches())
+        except Exception:
+            with mistakes.explained(self.trial):
+                raise
+
+    def _first_call(self) -> None:
+        self._is_first_call = False
+        with contextlib.ExitStack() as watchers:
+            # A hook that came and went would make the compiler start again.
+            if self.trial.own_functions and self.trial.compile == "eager":
+                watchers.enter_context(
+                    watching_autocast(self.trial, self.device.place, self._choices)
+                )
+            self._loss = self._train(self._batches())
+        self.strategy.require_settings_applied()
+
+    def _batches(self) -> list[Batch]:
+        return list(map(self.objective.arguments, self._feed.take(self.trial.steps_in_call)))
 
     def _updates(self, batches: Sequence[Batch]) -> Tensor:
         for first in range(0, len(batches), self.trial.accumulate):
@@ -78,11 +128,12 @@ class Training:
         # No scale cures a loss that is not finite. The window will report it.
         if compiled or (skipped and self._loss.isfinite()):
             return False
-        self._data.drain()
+        self._feed.drain()
         return True
 
     def open_window(self) -> None:
         self._upsets()
+        self._feed.reset_count()
         self.device.reset_peak_memory()
 
     def _upsets(self) -> tuple[int, int]:
@@ -108,24 +159,49 @@ class Training:
                 "set compile=eager."
             )
         job, strategy = self.job, self.strategy
-        sizes = [parameter.numel() for parameter in strategy.parameters]
-        counts = job.count_flops and job.rank == 0
+        elements = sum(parameter.numel() for parameter in strategy.parameters)
+        is_compressed = self.trial.compression != "none"
+        sizes = [
+            p.numel() * (strategy.wire_type if is_compressed else p.dtype).itemsize
+            for p in strategy.parameters
+        ]
+        is_dense = not self.objective.sparse()
+        units = self._feed.units / self._feed.steps
+        choices = {
+            *self._choices,
+            *own_choices(self.objective.model, self.trial, self._compilations),
+        }
         return RankFacts(
             loss=float(self._loss),
             checksums=(inspection.checksum(strategy.parameters),),
             devices=(self.device.identity(),),
             transport=strategy.transport,
-            parameters=sum(sizes),
-            gradient_bytes=sum(sizes) * strategy.wire_type.itemsize,
-            largest_tensor_bytes=max(sizes) * strategy.wire_type.itemsize,
+            units_per_step=units,
+            parameters=elements,
+            gradient_bytes=sum(sizes) if is_dense else None,
+            largest_tensor_bytes=max(sizes) if is_dense else None,
             skipped_updates=skipped,
             lstm_kernel=self._lstm_kernel,
             peak_memory_bytes=self.device.peak_memory_bytes(),
-            allreduce_ms=self.time_allreduce(sum(sizes)) if job.time_allreduce else None,
-            forward_flops=inspection.forward_flops(self.objective.model, self.trial)
-            if counts
+            allreduce_ms=self.time_allreduce(sum(sizes) // strategy.wire_type.itemsize)
+            if job.time_allreduce
             else None,
+            forward_flops=self._forward_flops(units) if job.count_flops else None,
+            remarks=(
+                *sorted(strategy.remarks),
+                *(str(Note(text, Flag.OWN_CHOICE)) for text in sorted(choices)),
+            ),
         )
+
+    def _forward_flops(self, units_per_step: float) -> float | None:
+        """For each example of the window's average batch. Only the first rank counts them."""
+        count = COUNTED_BATCHES if self.trial.data_factory else 1
+        self._feed.reset_count()
+        batches = self._feed.take(count)  # on every rank, since a loader may communicate too
+        if self.job.rank or not self._feed.units:
+            return None
+        flops = inspection.forward_flops(self.objective, batches)
+        return flops and flops / self._feed.units * units_per_step / self.trial.batch_size
 
     def time_allreduce(self, elements: int) -> float:
         """The time of one all-reduce among many, in ms. The values of the first are checked."""
@@ -138,7 +214,7 @@ class Training:
             self.maximum(0)
             start = perf_counter()
             for _ in range(count):
-                dist.all_reduce(buffer)
+                dist.all_reduce(buffer, group=real_group())
             self.synchronize()
             return self.strategy.maximum(perf_counter() - start) / count
 

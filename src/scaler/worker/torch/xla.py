@@ -93,16 +93,16 @@ class Alone(Strategy):
 
     def optimizer_for(self, tensors: Sequence[Tensor]) -> torch.optim.Optimizer:
         spec = self.trial.model.optimizer
+        self.applied("model.optimizer.factory")
         # XLA does the fusing. Adam computes with its step count, which must be on the device.
         return make_optimizer(spec, tensors, fused=False, capturable=spec.name != "adadelta")
 
     def update(self) -> None:
         (optimizer,) = self.optimizers
+        self.finish_gradients()
         if not self.scale:
             optimizer.step()
             return
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        self.scale.unscale(gradients, agree=lambda overflow: None)
         # Always step, and take the step back after an overflow. State that is new began as zero.
         with torch.no_grad():
             before = {tensor: tensor.clone() for tensor in self._updated()}

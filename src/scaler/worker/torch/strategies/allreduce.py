@@ -1,6 +1,7 @@
 """`allreduce` and `nccl`: DistributedDataParallel, as a careful user would set it up."""
 
 import inspect
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -24,6 +25,7 @@ class AllReduce(Strategy):
             # Given any size, even its default, DDP gives up its small first bucket.
             bucket_cap_mb=None if self.trial.bucket_mb == DEFAULT_MB else self.trial.bucket_mb,
             gradient_as_bucket_view=True,
+            find_unused_parameters=self.trial.model.unused_parameters,
             **_options_of_this_release(),
         )
         # Every hundredth update would read CUDA events, which fails inside a graph capture.
@@ -32,13 +34,23 @@ class AllReduce(Strategy):
             # DDP refuses PyTorch's bf16 hook, by its name, on anything but NCCL. Gloo has bf16.
             self._ddp.register_comm_hook(None, lambda group, bucket: hook(group, bucket))
 
-    def compile(self) -> Callable[[Tensor, Tensor], Tensor]:
+    def compile(self) -> Callable[..., Tensor]:
         # From here on only the compiler reads this, to cut the graph. It refuses under 1 MB.
         self._ddp.bucket_bytes_cap = max(self._ddp.bucket_bytes_cap, MB)
-        return torch.compile(self.forward, dynamic=False)
+        return torch.compile(self.forward)
 
     def holding_gradients(self) -> AbstractContextManager[Any]:
         return self._ddp.no_sync()
+
+    def update(self) -> None:
+        # DDP would notice a missed gradient only in the next step, and there may be none.
+        try:
+            self._ddp._check_reducer_finalized()
+        except RuntimeError as error:
+            listed = re.search(r"did not receive grad for rank \d+: ([\d ]+)", str(error))
+            indices = map(int, listed[1].split()) if listed else ()
+            raise self.objective.unused([self.parameters[index] for index in indices]) from error
+        super().update()
 
 
 def _options_of_this_release() -> dict[str, Any]:
@@ -47,7 +59,6 @@ def _options_of_this_release() -> dict[str, Any]:
     buffers = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     options = {buffers: False}
     if "batched_grad_copy" in known:
-        options["batched_grad_copy"] = (
-            True  # one copy for each bucket, as the other strategies make
-        )
+        # This makes one copy for each bucket, as the other strategies do.
+        options["batched_grad_copy"] = True
     return options

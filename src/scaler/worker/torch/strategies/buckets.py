@@ -8,7 +8,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from scaler.worker.torch.strategies.base import MB, Strategy
+from scaler.worker.spec import Mistake
+from scaler.worker.torch.mistakes import GRADIENT_TWICE
+from scaler.worker.torch.optimizers import clip_shares
+from scaler.worker.torch.strategies.base import MB, ZERO_GRADIENTS, Strategy
 
 
 class Bucket:
@@ -75,6 +78,15 @@ class Bucketed(Strategy):
         """Make what follows wait for all that was started."""
         raise NotImplementedError
 
+    def obstacles(self) -> Iterator[str]:
+        yield from super().obstacles()
+        for odd in (*self.objective.not_fp32(), *self.objective.sparse()):
+            kind = "has sparse gradients" if odd.dtype == torch.float32 else f"is {odd.dtype}"
+            yield (
+                f"strategy={self.trial.strategy.name} packs dense float32 tensors, and "
+                f"{self.objective.names_of([odd])} {kind}. Set strategy=allreduce"
+            )
+
     def make_buckets(self) -> list[Bucket]:
         runs = partition(self.parameters, self.trial.bucket_mb * MB)
         return [Bucket(run, i % self.trial.gpus, self.wire_type) for i, run in enumerate(runs)]
@@ -84,12 +96,14 @@ class Bucketed(Strategy):
         self.buckets = self.make_buckets()
         self._sent = 0
         self._holding = False
+        self._arrived: set[int] = set()  # in this backward pass, by position in `parameters`
+        position = {parameter: index for index, parameter in enumerate(self.parameters)}
         for bucket in self.buckets:
             dist.broadcast(bucket.pack_weights(), 0)
             bucket.unpack_weights()
             for parameter in bucket.parameters:
                 parameter.register_post_accumulate_grad_hook(
-                    functools.partial(self._on_gradient, bucket)
+                    functools.partial(self._on_gradient, bucket, position[parameter])
                 )
 
     @contextlib.contextmanager
@@ -99,24 +113,54 @@ class Bucketed(Strategy):
         self._holding = False
 
     def update(self) -> None:
-        if self._sent < len(self.buckets):
-            self.objective.require_gradients()
+        may_miss = self.trial.model.unused_parameters
+        if may_miss:
+            used = torch.tensor([p.grad is not None for p in self.parameters], dtype=torch.uint8)
+            self._send_the_rest()
+        elif self._sent < len(self.buckets):
+            missed = [p for index, p in enumerate(self.parameters) if index not in self._arrived]
+            raise self.objective.unused(missed)
         self._sent = 0
+        self._arrived.clear()
         self.wait()
+        if may_miss:
+            dist.all_reduce(used, dist.ReduceOp.MAX)
+            pairs = zip(self.parameters, used.tolist(), strict=True)
+            if unused := [parameter for parameter, is_used in pairs if not is_used]:
+                self.leave_out(unused)
         self.apply()
+
+    def leave_out(self, parameters: Sequence[Tensor]) -> None:
+        """No rank has used these in this update, so momentum and decay should not move them."""
+        for parameter in parameters:
+            parameter.grad = None
 
     def apply(self) -> None:
         super().update()
 
-    def _on_gradient(self, bucket: Bucket, parameter: Tensor) -> None:
+    def _on_gradient(self, bucket: Bucket, position: int, parameter: Tensor) -> None:
         if self._holding:
             return
+        if position in self._arrived:
+            raise Mistake(GRADIENT_TWICE)
+        self._arrived.add(position)
         bucket.waiting -= 1
-        while self._sent < len(self.buckets) and not (full := self.buckets[self._sent]).waiting:
-            self._sent += 1
-            full.waiting = len(full.parameters)
-            full.pack_gradients()
-            self.exchange(full)
+        while self._sent < len(self.buckets) and not self.buckets[self._sent].waiting:
+            self._send_next()
+
+    def _send_the_rest(self) -> None:
+        for parameter in self.parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        while self._sent < len(self.buckets):
+            self._send_next()
+
+    def _send_next(self) -> None:
+        bucket = self.buckets[self._sent]
+        self._sent += 1
+        bucket.waiting = len(bucket.parameters)
+        bucket.pack_gradients()
+        self.exchange(bucket)
 
 
 class Server(Bucketed):
@@ -137,6 +181,17 @@ class Server(Bucketed):
         """After `collect`: call `step`, and send the new weights to every device."""
         raise NotImplementedError
 
+    def obstacles(self) -> Iterator[str]:
+        yield from super().obstacles()
+        if self.trial.model.optimizer.factory:
+            yield (
+                f"strategy={self.trial.strategy.name} updates flat slices of the weights, and "
+                "model.optimizer.factory expects whole parameters. Set model.optimizer.name instead"
+            )
+
+    def leave_out(self, parameters: Sequence[Tensor]) -> None:
+        self.remarks.add(ZERO_GRADIENTS)  # a slice is updated as a whole
+
     def make_optimizers(self) -> list[torch.optim.Optimizer]:
         shares = {bucket: self.share_of(bucket) for bucket in self.buckets}
         self.shares = {bucket: share for bucket, share in shares.items() if share is not None}
@@ -149,16 +204,25 @@ class Server(Bucketed):
         else:
             self._optimizer[bucket].step()
 
+    @property
+    def serves_early(self) -> bool:
+        """An overflow or a norm depends on all the gradients, so then no bucket can go ahead."""
+        return not (self.scale or self.trial.model.clip_grad_norm)
+
     def exchange(self, bucket: Bucket) -> None:
         self.collect(bucket)
-        if not self.scale:
+        if self.serves_early:
             self.serve(bucket)
 
     def apply(self) -> None:
+        if self.serves_early:
+            return
+        gradients = [share.grad for share in self.shares.values() if share.grad is not None]
         if self.scale:
-            # An overflow anywhere skips the whole update, so no bucket could be served early.
-            gradients = [share.grad for share in self.shares.values() if share.grad is not None]
             self.scale.unscale(gradients, lambda flag: dist.all_reduce(flag, dist.ReduceOp.MAX))
-            for bucket in self.buckets:
-                self.serve(bucket)
-            self.wait()
+        if limit := self.trial.model.clip_grad_norm:
+            clip_shares(gradients, limit, self.update_place(), dist.all_reduce)
+            self.applied("model.clip_grad_norm")
+        for bucket in self.buckets:
+            self.serve(bucket)
+        self.wait()

@@ -1,11 +1,13 @@
 """`ps_gpu` and `replicated_gpu`: gradients meet on a device."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 
 from scaler.worker.spec import assign_owners
+from scaler.worker.torch.group import NO_TIMEOUT
 from scaler.worker.torch.strategies.base import MB
 from scaler.worker.torch.strategies.buckets import Bucket, Bucketed, Server, partition
 
@@ -15,6 +17,10 @@ class OnDevices(Bucketed):
         super().set_up()
         self.transport = self.device.transport
         self.stream = self.device.stream()
+        # On CPUs the stream is a thread. In one group, its collectives and the model's own would
+        # come in a different order on each rank.
+        is_threaded = self.trial.hardware == "cpu" and self.trial.own_functions
+        self.group: Any = dist.new_group(timeout=NO_TIMEOUT) if is_threaded else None
 
     def wait(self) -> None:
         self.stream.join()
@@ -25,8 +31,8 @@ class DeviceReplicated(OnDevices):
 
     def exchange(self, bucket: Bucket) -> None:
         def average() -> None:
-            dist.reduce(bucket.wire, bucket.root)
-            dist.broadcast(bucket.wire, bucket.root)
+            dist.reduce(bucket.wire, bucket.root, group=self.group)
+            dist.broadcast(bucket.wire, bucket.root, self.group)
             bucket.decompress()
 
         self.stream.enqueue(average)
@@ -65,7 +71,7 @@ class DeviceServer(OnDevices, Server):
         def reduce() -> None:
             with self.device.grouping_collectives():
                 for owner, piece in self._gradients[bucket].items():
-                    dist.reduce(piece, owner)
+                    dist.reduce(piece, owner, group=self.group)
             if bucket in self.shares:
                 bucket.decompress()
 
@@ -78,7 +84,7 @@ class DeviceServer(OnDevices, Server):
                 self._weights[bucket][self.job.rank].copy_(self.shares[bucket])
             with self.device.grouping_collectives():
                 for owner, piece in self._weights[bucket].items():
-                    dist.broadcast(piece, owner)
+                    dist.broadcast(piece, owner, self.group)
             bucket.unpack_weights()
 
         self.stream.enqueue(update_and_send)

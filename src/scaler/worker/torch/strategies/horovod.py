@@ -1,11 +1,13 @@
 """`horovod`: Horovod's own hooks, tensor fusion and all-reduce."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from scaler.worker.rendezvous import join_horovod
 from scaler.worker.spec import Unsupported
-from scaler.worker.torch.strategies.base import Strategy
+from scaler.worker.torch.strategies.base import ZERO_GRADIENTS, Strategy
 
 try:
     import horovod.torch as hvd
@@ -14,6 +16,12 @@ except ModuleNotFoundError as error:
 
 
 class Horovod(Strategy):
+    def obstacles(self) -> Iterator[str]:
+        yield from super().obstacles()
+        for odd in (*self.objective.not_fp32(), *self.objective.sparse()):
+            name = self.objective.names_of([odd])
+            yield f"Horovod takes dense float32 tensors, unlike {name}. Set strategy=allreduce"
+
     def connect(self) -> None:
         if self.trial.compression == "bf16":
             raise Unsupported("Horovod cannot send bfloat16; use compression=fp16")
@@ -22,6 +30,8 @@ class Horovod(Strategy):
         on_gpu = self.trial.hardware == "cuda"
         if on_gpu and not hvd.cuda_built():
             raise Unsupported("this Horovod was built without CUDA; run: scaler env create horovod")
+        if self.trial.model.unused_parameters:
+            self.remarks.add(ZERO_GRADIENTS)
         join_horovod(self.job)
         hvd.init()
         if hvd.size() > 1:  # a lone rank gets no hooks, and exchanges nothing

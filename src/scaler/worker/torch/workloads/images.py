@@ -1,6 +1,5 @@
-"""Batches: one resident on the device, or images decoded on the CPU."""
+"""`data=imagefolder`: images decoded on the CPU, and normalised on the device."""
 
-import math
 import random
 from collections.abc import Iterator, Sequence
 
@@ -10,47 +9,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from scaler.settings import Settings
 from scaler.worker.images import MEAN, STD, list_images
 from scaler.worker.spec import Job
 from scaler.worker.torch.device import Batch, Device
-from scaler.worker.torch.objective import memory_format
-
-PREFETCH = 2  # batches per decoder
-
-
-def synthetic_batch(trial: Settings, rank: int, place: torch.device) -> Batch:
-    generator = torch.Generator().manual_seed(trial.seed + rank + 1)
-    model, size = trial.model, trial.batch_size
-    shape = (size, *model.input_shape)
-    if model.task == "language":
-        inputs, targets = torch.randint(model.num_classes, (2, *shape), generator=generator)
-    elif model.task == "density":
-        inputs = torch.rand(shape, generator=generator) * 10 - 5
-        targets = torch.exp(-inputs.square() / 2) / math.sqrt(2 * math.pi)
-    else:
-        inputs = targets = torch.randn(shape, generator=generator)
-        if model.task == "classify":
-            targets = torch.randint(model.num_classes, (size,), generator=generator)
-        elif model.task == "regress":
-            targets = torch.randn((size, model.num_classes), generator=generator)
-    return inputs.contiguous(memory_format=memory_format(trial)).to(place), targets.to(place)
+from scaler.worker.torch.workloads.feeds import PREFETCH, Counted, Feed, unit_counter
+from scaler.worker.torch.workloads.tasks import memory_format
 
 
-class Synthetic:
-    cycle = 1
-
-    def __init__(self, job: Job, device: Device) -> None:
-        self._batch = synthetic_batch(job.trial, job.rank, device.place)
-
-    def take(self, count: int) -> Sequence[Batch]:
-        return [self._batch] * count
-
-    def drain(self) -> None:
-        """Nothing is ever queued."""
-
-
-class ImageFolder:
+class ImageFolder(Feed):
     """This rank's shard, with the next batch always on its way to the device."""
 
     def __init__(self, job: Job, device: Device) -> None:
@@ -58,6 +24,7 @@ class ImageFolder:
         images = list_images(trial.data_path or "")
         self._device = device
         self._format = memory_format(trial)
+        self._count = unit_counter(trial)
         self._decoders = trial.data_workers or job.threads
         self.cycle = self._decoders  # they take turns, each with a whole batch
         self._stream = device.stream()
@@ -77,24 +44,24 @@ class ImageFolder:
         self._decoded = iter(loader)
         self._upload()
 
-    def take(self, count: int) -> Sequence[Batch]:
-        return [self._next() for _ in range(count)]
-
     def drain(self) -> None:
-        """Drop what was decoded during compilation: it would hide slow decoders from the window."""
         for _ in range(PREFETCH * self._decoders):
             next(self._decoded)
 
-    def _next(self) -> Batch:
+    def upcoming(self) -> Counted:
         self._stream.join()
-        batch = self._uploaded
-        for tensor in batch:
+        for tensor in self._uploaded:
             self._device.hand_over(tensor)
+        return self._uploaded, self._units
+
+    def advance(self) -> Counted:
+        counted = self.upcoming()
         self._upload()
-        return batch
+        return counted
 
     def _upload(self) -> None:
         decoded = next(self._decoded)
+        self._units = self._count(decoded, len(decoded[1]))
 
         def upload() -> None:
             pixels, labels = (t.to(self._device.place, non_blocking=True) for t in decoded)

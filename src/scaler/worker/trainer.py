@@ -33,6 +33,7 @@ class RankFacts(Facts):
     devices: tuple[str, ...]  # distinct across the job's node: UUIDs where the framework has them
     skipped_updates: int = 0  # by the loss scale, since warm-up ended
     device_ms: tuple[float, ...] = ()  # each one's step time, where a process drives several
+    remarks: tuple[str, ...] = ()  # for the row, as `results.notes` words them
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Verification:
     state_elements: int  # optimizer state held by this process, step counters aside
 
 
-class Workload(Protocol):
+class Trainer(Protocol):
     """A model, its data and its strategy, ready to train."""
 
     clock: str  # "device" or "host": where `mark` reads the time
@@ -80,7 +81,7 @@ class Workload(Protocol):
 class Framework(Protocol):
     def probe(self, hardware: Hardware) -> Probe: ...
 
-    def build(self, job: Job) -> Workload: ...
+    def build(self, job: Job) -> Trainer: ...
 
     def verify(self, job: Job) -> Verification: ...
 

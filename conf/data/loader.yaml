@@ -1,0 +1,1 @@
+name: loader # your own iterable of batches, from data.factory

@@ -1,0 +1,1 @@
+"""What is trained: the batches, the step that makes a loss of one, and what a rate counts."""
