@@ -1,5 +1,6 @@
 """Ranks that are started afresh, where forking them would not work."""
 
+import pytest
 from rig import TESTS, recorded
 
 # Like a library that starts CUDA when it is imported, which spoils CUDA in every forked child.
