@@ -1,7 +1,10 @@
 """PyTorch as a `Framework`. Importing this loads all that is slow, and touches no device."""
 
+import importlib
+
 import torch
 import torchvision
+from torch.distributed.distributed_c10d import Backend, BackendConfig
 
 from scaler.settings import Hardware
 from scaler.worker import diagnosis
@@ -19,6 +22,11 @@ BUILD_FIX = (
     "Install a build that fits the driver and the cards: CUDA 13 builds need driver 580 and leave "
     "out V100 and older, which need a CUDA 12 build."
 )
+
+# Each rank would otherwise spend 50 ms on these. The last looks through every installed package.
+for _module in ("models", "strategies.allreduce", "strategies.device", "strategies.host"):
+    importlib.import_module(f"scaler.worker.torch.{_module}")
+BackendConfig(Backend("gloo"))
 
 
 def probe(hardware: Hardware) -> Probe:
