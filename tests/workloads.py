@@ -1,8 +1,7 @@
 """Users' workloads, plain and awkward. Ranks import this from the current folder."""
 
-import json
 import time
-from pathlib import Path
+from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
@@ -222,14 +221,37 @@ def with_tf32():
     return linear()
 
 
-def configured(path):
-    width = json.loads(Path(path).read_text())["width"]
-    return nn.Sequential(nn.Linear(8, width), nn.Linear(width, 4))
-
-
 def pair(batch_size):
     return torch.randn(batch_size, 8), torch.randint(4, (batch_size,))
 
 
 def token_pair(batch_size):
     return tuple(torch.randint(4, (2, batch_size, 5)))
+
+
+def fixed_pairs(batch_size, replica, replicas):
+    return [pair(64)]
+
+
+def time_first_loader(batch_size, replica, replicas):
+    """Its first sequence happens to be as long as the batch is wide."""
+    for length in (batch_size, 30, 30):
+        yield torch.randn(length, batch_size, 8), torch.zeros(batch_size).long()
+
+
+def time_first_step(model, batch):
+    return nn.functional.cross_entropy(model(batch[0].mean(0)), batch[1])
+
+
+@dataclass(frozen=True)
+class Record:
+    inputs: torch.Tensor
+    labels: torch.Tensor
+
+
+def fixed_record(batch_size):
+    return Record(*pair(4))
+
+
+def record_step(model, batch):
+    return nn.functional.cross_entropy(model(batch.inputs), batch.labels)

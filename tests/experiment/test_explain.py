@@ -23,8 +23,10 @@ def explained(rig, *overrides):
     return row
 
 
+@pytest.mark.slow
 def test_nothing_wrong(rig):
-    assert explained(rig, *specimen("sleeper", seconds=0.06)).bottleneck == "none"
+    # The step is long enough that waiting for a busy core is no tenth of it.
+    assert explained(rig, *specimen("sleeper", seconds=0.3), "steps=2").bottleneck == "none"
 
 
 @pytest.mark.slow

@@ -160,9 +160,36 @@ def test_a_library_is_imported_once_and_its_version_is_recorded(cli, tmp_path):
 
 def test_a_script_gets_its_variables_as_they_were_typed(rig):
     argv = "command.argv=sh -c 'echo $(printf %s \"$TEXT\" | wc -c)1'"
-    samples = rig.samples(*RATE, argv, "env.TEXT=null,1.10,a:True")
+    samples = rig.samples(*RATE, argv, "env.TEXT=null,1.10,a:True,'a,b'")
     rates = {sample.settings["env.TEXT"]: sample.measurement.throughput for sample in samples}
-    assert rates == {None: 1, "1.10": 41, "a:True": 61}
+    assert rates == {None: 1, "1.10": 41, "a:True": 61, "a,b": 31}
+
+
+def test_rows_of_any_two_values_of_a_variable_can_be_told_apart(rig, summary, tmp_path, command):
+    rig.samples(*RATE, "command.argv=echo 1")
+    rig.samples(*RATE, "command.argv=echo 1", "env.TEXT=null,'',1,1.0", out=rig.folder)
+    (tmp_path / "rows.csv").write_text(command("report", rig.folder, "--format", "csv"))
+    for source in (rig.folder, tmp_path / "rows.csv"):
+        assert {row["env.TEXT"] for row in summary(source)} == {None, "unset", '""', 1, "1.0"}
+
+
+def test_a_file_that_is_opened_for_writing_and_only_read_is_an_input(rig, project):
+    (project / "helper.py").write_text("MARK = int(open('mark', 'r+').read())")
+    for mark in ("1", "2"):
+        (project / "mark").write_text(mark)
+        samples = rig.samples(*OWN, out=project / "out")
+    assert [sample.measurement.loss for sample in samples] == [2, 3]
+
+
+def test_two_modules_that_trade_names_are_a_change(project, monkeypatch):
+    monkeypatch.chdir(project)
+    (project / "helper.py").write_text("import a, b")
+    identities = set()
+    for names in ("ab", "ba"):
+        for name, text in zip(names, ("X = 1", "X = 2"), strict=True):
+            (project / f"{name}.py").write_text(text)
+        identities.add(trials(*OWN)[0].identity)
+    assert len(identities) == 2
 
 
 def test_only_tuning_variables_are_recorded_and_never_a_secret(rig, monkeypatch):

@@ -99,6 +99,8 @@ def _setting(key: str, text: str) -> Scalar:
         return "synthetic" if key == "data" and word == "synth" else word
     if key == "model" or key.startswith("software."):
         return text
+    if key.startswith("env."):  # it is text, unless it is a plain count
+        return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,14}", text) else text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     for kind in (int, float):

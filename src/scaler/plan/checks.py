@@ -49,6 +49,8 @@ def check_grid(configs: Sequence[Config], own: Axes) -> None:
         "effective_batch_size decides it, so set one of the two",
         "accumulate",
     )
+    if len(own.get("model.batch", ())) > 1:
+        require_group("data", "synthetic", "model.batch")
     own_loops = [config.framework.runs_own_loop for config in configs]
     if not any(own_loops):
         require_group("framework", "command", "framework.command")

@@ -20,6 +20,7 @@ Axes = dict[str, list[Any]]  # by dotted key; a plain setting is an axis of one 
 # Hydra's grammar rejects ~/r, é and most regular expressions, and reads 2024.10 as a number.
 LITERAL_KEYS = ("out", "mirror", "data.path", "command.pattern", "cluster.address")
 QUOTES = ("'", '"')
+_VARIABLE = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")  # one value; only quotes can hold a comma
 
 
 def parse_overrides(overrides: Iterable[str], loader: ConfigLoader) -> Axes:
@@ -35,8 +36,8 @@ def parse_overrides(overrides: Iterable[str], loader: ConfigLoader) -> Axes:
             axes[key] = [text.replace("${", r"\${")]
         elif key == "framework.python" and not text.startswith(QUOTES):
             axes[key] = [None if path == "null" else path for path in text.split(",")]
-        elif key.startswith("env.") and not re.search(r"['\"(]|\$\{", text):
-            axes[key] = list(dict.fromkeys(map(_variable, text.split(","))))
+        elif key.startswith("env.") and not re.match(r"\w+\(|\$\{", text):
+            axes[key] = list(dict.fromkeys(map(_variable, _VARIABLE.findall(text))))
         else:
             axes[key] = _values(parser, key, text)
     return axes
@@ -46,7 +47,10 @@ def _variable(text: str) -> str | int | None:
     """A variable is text, which Hydra's grammar would respell: 1.10 as 1.1, and True as true."""
     if re.fullmatch(r"0|[1-9][0-9]{0,14}", text):
         return int(text)
-    return None if text == "null" else text
+    if text == "null":
+        return None
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in QUOTES
+    return text[1:-1] if is_quoted else text
 
 
 def home_expanded(path: str) -> Path:

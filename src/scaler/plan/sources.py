@@ -77,11 +77,13 @@ class _Walk:
     def __init__(self, read: Callable[[Path], bytes]) -> None:
         self._read = read
         self._texts: dict[Path, bytes] = {}
+        self._names: dict[Path, str] = {}  # the same wherever the user's folder is
         self._modules: dict[str, str] = {}
         self._imports: set[str] = set()
 
     def code(self) -> Code:
-        whole = hashlib.sha256(b"\0".join(sorted(self._texts.values()))).hexdigest()[:12]
+        named = (f"{self._names[file]}\0".encode() + text for file, text in self._texts.items())
+        whole = hashlib.sha256(b"\0".join(sorted(named))).hexdigest()[:12]
         return Code(
             whole if self._texts else None,
             self._modules,
@@ -102,6 +104,7 @@ class _Walk:
             if file is None or file in self._texts:
                 continue
             text = self._texts[file] = self._read(file)
+            self._names[file] = name
             if not is_installed(str(file)):
                 self._modules[name] = text.decode("latin-1")
                 queue.append(name.rpartition(".")[0])  # its package is imported first
@@ -111,6 +114,7 @@ class _Walk:
         if (file := file.absolute()) in self._texts:
             return
         text = self._texts[file] = self._read(file)
+        self._names[file] = file.name
         if file.suffix == ".py" or b"python" in text.partition(b"\n")[0]:
             for name in self._sort_imports(file, file.parent, ""):
                 self.follow_module(file.parent, name)

@@ -77,6 +77,7 @@ def pool(samples: Iterable[Sample], series: str) -> list[Result]:
             trial.add(sample)
     versions.clear()
     _name_changed_files(trials)
+    _name_blank_variables(trials)
     trials.reverse()
     results = [trials.pop().result(series) for _ in range(len(trials))]
     return _without_stale_searches(_without_stale_skips(results))
@@ -92,6 +93,17 @@ def _name_changed_files(trials: Sequence["_Trial"]) -> None:
         changed = [f"{n}@{d[:6]}" for n, d in sorted(trial.files.items()) if len(digests[n]) > 1]
         if changed:
             trial.settings = known({**trial.settings, "model.files": " ".join(changed)})
+
+
+def _name_blank_variables(trials: Sequence["_Trial"]) -> None:
+    """An inherited, an unset and an empty variable would otherwise all be blank cells."""
+    for name in set[str]().union(*(trial.variables for trial in trials)):
+        is_inherited_somewhere = any(name not in trial.variables for trial in trials)
+        for trial in (trial for trial in trials if name in trial.variables):
+            if trial.settings.get(name) == "":
+                trial.settings[name] = '""'
+            elif name not in trial.settings and is_inherited_somewhere:
+                trial.settings = known({**trial.settings, name: "unset"})
 
 
 def merge_runs(runs: Iterable[Result]) -> list[Result]:
@@ -139,6 +151,7 @@ class _Trial:
         # Large records repeat the same few strings in every trial.
         self.settings = {sys.intern(k): _interned(v) for k, v in known(settings).items()}
         self.unit, self.traits = first.unit, first.traits
+        self.variables = {name for name in first.settings if name.startswith("env.")}
         self.files: dict[str, str] = {}
         self.readings: list[Reading] = []
         self.failures: list[tuple[Status, str]] = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from scaler.declaring import Tag
-from scaler.results.result import DEVICE, ENVIRONMENT, Result
+from scaler.results.result import DEVICE, ENVIRONMENT, EXAMPLE_UNITS, Result
 from scaler.serial import Scalar
 from scaler.settings import tagged
 from scaler.stats.flags import NOISY
@@ -98,10 +98,12 @@ def _latest(results: Sequence[Result]) -> list[Result]:
 
 
 def _unique(results: Sequence[Result], keys: Collection[str]) -> dict[Hashable, Result]:
-    """By the values of `keys`. Where those fit several results, none is picked."""
+    """By the unit and the values of `keys`. Where those fit several results, none is picked."""
     groups: dict[Hashable, list[Result]] = {}
     for result in results:
-        groups.setdefault(tuple(map(result.settings.get, keys)), []).append(result)
+        # A table that names no unit is read as images, whatever its examples are.
+        unit = None if result.unit in EXAMPLE_UNITS else result.unit
+        groups.setdefault((unit, *map(result.settings.get, keys)), []).append(result)
     return {key: group[0] for key, group in groups.items() if len(group) == 1}
 
 

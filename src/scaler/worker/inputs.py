@@ -31,6 +31,7 @@ Report = Callable[[str, str], None]  # it is given a file's name and its digest
 _cached_code = SourceFileLoader.get_code
 _watcher: "_Watcher | None" = None
 _has_hook = False
+_writable: dict[Path, tuple[str, str]] = {}  # opened to read and write, with names and digests
 
 
 def digest(path: Path) -> str:
@@ -84,6 +85,12 @@ def stop() -> None:
     _watcher = None
 
 
+def rewritten() -> list[str]:
+    """Of the files opened to read and write, as a memory map is, those that did change."""
+    stop()
+    return [name for path, (name, before) in _writable.items() if digest(path) != before]
+
+
 @contextlib.contextmanager
 def reading_data() -> Iterator[None]:
     """Inside, only code and settings count: which examples a loader opens may be left to chance."""
@@ -100,9 +107,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if _watcher is None:
         return
     if event == "open":
-        _watcher.opened(arguments[0], writes=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        _watcher.opened(arguments[0], arguments[2])
     elif event == "os.rename":
-        _watcher.opened(arguments[1], writes=True)
+        _watcher.opened(arguments[1], os.O_WRONLY)
 
 
 class _Watcher:
@@ -113,7 +120,8 @@ class _Watcher:
         self._ignored = (*SYSTEM, *(f"{folder}/" for folder in ignored))
         self._seen: set[tuple[str, bool]] = set()
 
-    def opened(self, given: Any, *, writes: bool) -> None:
+    def opened(self, given: Any, flags: int) -> None:
+        writes = bool(flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL))
         if isinstance(given, int) or len(self._seen) >= MAX_FILES:
             return
         name = os.path.abspath(os.fsdecode(given))  # noqa: PTH100
@@ -126,4 +134,7 @@ class _Watcher:
         found = WRITTEN if writes else digest(path)
         # Libraries look for many files that nobody has.
         if found != ABSENT or (is_local and not path.is_dir()):
-            self._report(str(path.relative_to(self._folder)) if is_local else name, found)
+            label = str(path.relative_to(self._folder)) if is_local else name
+            self._report(label, found)
+            if flags & os.O_RDWR and not writes:
+                _writable[path] = label, found

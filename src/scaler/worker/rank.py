@@ -74,10 +74,12 @@ def carry_out(order: Order, events: int) -> NoReturn:
             for name, digest in preloaded_files.items():
                 _send(file=name, digest=digest)
             inputs.watch(lambda name, digest: _send(file=name, digest=digest), order.unwatched)
-        _send(result=locate(order.function)(*order.arguments))
+        result = locate(order.function)(*order.arguments)
+        _stop_watching()
+        _send(result=result)
     except BaseException as error:
         failed_at = time.time()
-        inputs.stop()  # a traceback opens the sources
+        _stop_watching()  # a traceback opens the sources
         try:
             traceback.print_exc()
         finally:  # the log may be on a full disk
@@ -86,6 +88,11 @@ def carry_out(order: Order, events: int) -> NoReturn:
     # compete with the real one.
     while True:
         signal.pause()
+
+
+def _stop_watching() -> None:
+    for name in inputs.rewritten():
+        _send(file=name, digest=inputs.WRITTEN)
 
 
 def _become_program(argv: tuple[str, ...]) -> NoReturn:

@@ -5,6 +5,7 @@ from rig import own
 
 from scaler.results.notes import Flag
 from scaler.results.pooling import read_record
+from scaler.stats.comparison import compare
 from scaler.stats.diagnosis import diagnose
 from scaler.stats.scaling import flops_per_device
 
@@ -12,6 +13,7 @@ ALL = "strategy=allreduce,ps_cpu,ps_gpu,replicated_cpu,replicated_gpu"
 SOME = "strategy=allreduce,ps_cpu"
 TOKENS = ("model.unit=tokens", "model.units_per_example=workloads:real_tokens")
 READER, PAIRS = own("Reader", "padded"), "pair"
+RECORDS = (*own("linear", "fixed_record"), "model.step=workloads:record_step")
 CLOSE = 1e-4  # of the distance that the weights moved
 
 
@@ -103,6 +105,22 @@ def test_losses_in_any_form_and_steps_that_change_their_batch(rig):
 
 def test_examples_may_lie_along_another_dimension(rig):
     assert rig.sample(*own("Reader", "time_first"), "steps=1").measurement.units_per_step == 4
+    sequences = (*loader("time_first_loader"), "model.step=workloads:time_first_step", "steps=3")
+    assert rig.sample(*own("linear"), *sequences).measurement.units_per_step == 4
+
+
+@pytest.mark.gpu
+def test_a_dataclass_reaches_the_device(gpu_rig):
+    assert gpu_rig.sample(*RECORDS, "steps=1").status == "ok"
+
+
+def test_rates_in_different_units_are_never_compared(rig):
+    folders = []
+    for unit in ((), TOKENS):
+        rig.samples(*READER, *unit, "steps=1")
+        folders.append(rig.folder)
+    old, new = (read_record(folder).results for folder in folders)
+    assert not compare(old, new, 0.03).changes and compare(new, new, 0.03).changes
 
 
 def test_a_slow_loader_is_input(rig):
@@ -146,6 +164,8 @@ def test_a_models_own_collectives_are_communication(rig):
         ((*READER, "model.step=workloads:unreduced_step"), "failed", "shape [3]"),
         (own("Reader", "fixed_batch"), "failed", "the same amount for any batch_size"),
         ((*own("Reader"), *loader("fixed_loader")), "failed", "and batch_size is 4"),
+        ((*own("linear"), *loader("fixed_pairs"), "batch_size=2"), "failed", "batch_size is 2"),
+        ((*RECORDS, "batch_size=32"), "failed", "the same amount for any batch_size"),
         ((*own("Reader"), *loader("empty_loader")), "failed", "gave no batch for replica 0"),
         (own("already_wrapped", PAIRS), "failed", "Return the model inside it"),
     ],

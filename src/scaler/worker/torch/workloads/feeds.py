@@ -12,7 +12,7 @@ from scaler.worker import inputs
 from scaler.worker.spec import Job, Mistake, locate
 from scaler.worker.torch.device import Device
 from scaler.worker.torch.workloads.nests import Nest, length_at, lengths_in, map_tensors, tensors_of
-from scaler.worker.torch.workloads.steps import is_scalar
+from scaler.worker.torch.workloads.steps import describe, is_scalar
 from scaler.worker.torch.workloads.tasks import memory_format, synthetic_batch
 
 Counted = tuple[Nest, float]  # a batch, and the units in it
@@ -87,7 +87,7 @@ class Loader(Feed):
         self._source = self._open()
         self._batches = self._epochs()
         first = self._read()
-        self._examples = self._example_counter(first)
+        self._examples = _example_counter(first, job.trial)
         self._ready: Counted | None = self._placed(first)
         # By now a DataLoader has started its workers, even if a generator hides it.
         workers = len(multiprocessing.active_children())
@@ -139,18 +139,31 @@ class Loader(Feed):
         units = self._count(batch, self._examples(batch))
         return _on_device(batch, self._trial, self._device), units
 
-    def _example_counter(self, first: Nest) -> Callable[[Nest], int]:
-        """An epoch's last batch may be short, so every batch is counted where the first was."""
-        trial, lengths = self._trial, lengths_in(first)
-        if trial.model.counts_units_itself:
-            return lambda batch: trial.batch_size
-        if places := [place for place, length in lengths.items() if length == trial.batch_size]:
-            return lambda batch: length_at(batch, places[0])
+
+def _example_counter(first: Nest, trial: Settings) -> Callable[[Nest], int]:
+    """An epoch's last batch may be short, so each is counted where the first had `batch_size`."""
+    size, lengths = trial.batch_size, lengths_in(first)
+    if trial.model.counts_units_itself:
+        return lambda batch: size
+    fix = "set model.units_per_example=module:function to count a batch"
+    matches = [place for place, length in lengths.items() if length == size]
+    if not matches:
         raise Mistake(
             f"the first batch of data.factory={trial.data_factory} has the lengths "
-            f"{sorted(set(lengths.values()))}, and batch_size is {trial.batch_size}. Use that "
-            "argument, or set model.units_per_example=module:function to count a batch."
+            f"{sorted(set(lengths.values()))}, and batch_size is {size}. Use that argument, "
+            f"or {fix}."
         )
+    places = [place for place in matches if len(place) == min(map(len, matches))]
+
+    def count(batch: Nest) -> int:
+        # A length that grows past the batch's size was something else, such as a sequence's.
+        places[:] = [place for place in places if length_at(batch, place) <= size]
+        counts = {length_at(batch, place) for place in places}
+        if len(counts) != 1:
+            raise Mistake(f"it is unclear how many examples {trial.data_factory} yields, so {fix}.")
+        return counts.pop()
+
+    return count
 
 
 def own_batch(job: Job, device: Device) -> Resident:
@@ -159,7 +172,13 @@ def own_batch(job: Job, device: Device) -> Resident:
     make, size = locate(trial.model.batch or ""), trial.batch_size
     batch = make(size)
     # Its examples may lie along another dimension, or be packed. Then a larger one must be larger.
-    if size not in lengths_in(batch).values() and _bytes(make(8 * size)) < 2 * _bytes(batch):
+    is_unclear = size not in lengths_in(batch).values()
+    if is_unclear and not _bytes(batch) and not trial.model.counts_units_itself:
+        raise Mistake(
+            f"model.batch={trial.model.batch} returned {describe(batch)} in which scaler sees no "
+            "tensor. Return tensors in lists, tuples or dicts."
+        )
+    if is_unclear and _bytes(make(8 * size)) < 2 * _bytes(batch):
         raise Mistake(
             f"model.batch={trial.model.batch} returns the same amount for any batch_size, so the "
             "rate would be wrong. Make it use its argument."
