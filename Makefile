@@ -10,6 +10,7 @@ run: $(READY)
 	$(BIN)/python -m scaler +sweep=inception $(ARGS)
 
 test: $(READY)
+	$(BIN)/python -m compileall -q src # the tests start hundreds of processes
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 test-all: $(READY)

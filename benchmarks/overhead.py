@@ -60,7 +60,7 @@ def ddp() -> None:
 
 def dicts() -> None:
     """The language model of `examples/`, whose batches are dicts."""
-    settings = {"batch_size": 2, "warmup_steps": 10, "steps": 100}
+    settings = {"batch_size": 2, "warmup_steps": 5, "steps": 60}
     command = torchrun(settings, "language_model")
 
     def bare() -> float:
@@ -69,7 +69,7 @@ def dicts() -> None:
     with contextlib.chdir(Path(__file__).parents[1] / "examples"), sweeps() as measure:
         arguments = ("--config-dir=conf", "model=language_model", *overrides(settings))
         name = "tokens/sec, the dict-batch example ÷ its bare loop"
-        ratio(name, lambda: throughput(measure(*arguments)), bare, 16)
+        ratio(name, lambda: throughput(measure(*arguments)), bare, 12)
 
 
 def bystanders() -> None:

@@ -115,6 +115,7 @@ def test_a_signal_prints_the_table_and_the_command_that_resumes(cli, tmp_path, n
         assert len(recorded(folder)) == 8
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_with_the_share_of_its_time_that_it_measured(cli, tmp_path):
     model = specimen("sleeper", seconds=0.5)
     began = time.monotonic()
@@ -139,6 +140,7 @@ def test_a_fork_server_that_dies_after_its_hand_over_is_reported(cli, tmp_path):
     assert "dying exited" in run.stderr
 
 
+@pytest.mark.slow
 def test_a_private_ray_runs_only_what_it_needs(tmp_path):
     driver = start(*SLOW_ECHO, "cluster=local", "samples=3", "out=r", cwd=tmp_path)
     eventually(lambda: recorded(tmp_path / "r"))

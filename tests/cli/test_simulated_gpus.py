@@ -58,6 +58,7 @@ def test_the_main_job_with_a_small_model(cli, simulated_gpus, tmp_path):
     assert_every_strategy_was_measured(run, tmp_path / "r", (2,))
 
 
+@pytest.mark.slow
 def test_ray_with_eight_gpus_gives_each_count_its_best_set(cli, dgx, tmp_path):
     run = cli(*SHOW, "gpus=1,2,4,8,16", env=dgx.env)
     assert run.returncode == 0, run.stderr
@@ -108,6 +109,7 @@ def test_gpus_that_the_framework_cannot_use_are_an_error_and_never_a_fallback(cl
     assert recorded(tmp_path / "r") == []
 
 
+@pytest.mark.slow
 def test_doctor_on_cpus(cli):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two cores")

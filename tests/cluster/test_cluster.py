@@ -77,6 +77,7 @@ def cluster():
         yield cluster
 
 
+@pytest.mark.slow
 def test_every_strategy_spans_two_nodes_of_two_devices(two_nodes, tmp_path):
     strategies = f"strategy={','.join(STRATEGIES)}"
     trials = verify_spanning(two_nodes, tmp_path, *specimen("plain"), strategies, "gpus=4")

@@ -343,6 +343,7 @@ def test_a_source_release_is_edited_and_compiled_once(shop):
     assert "compiling" in first.stderr and "compiling" not in second.stderr
 
 
+@pytest.mark.slow
 def test_a_release_with_another_checksum_is_refused(shop):
     real = shop.release()
     shop.recipe(extra=source("0" * 64))

@@ -37,6 +37,7 @@ def test_a_huge_gradient_with_little_compute(rig):
 
 
 @pytest.mark.parametrize("slow_rank", [0, 1])
+@pytest.mark.slow
 def test_one_slow_rank(rig, slow_rank):
     model = specimen("sleeper", seconds=0.01, slow_rank=slow_rank, slow_seconds=0.04)
     assert explained(rig, *model).bottleneck == "straggler"

@@ -71,6 +71,7 @@ def test_fail_fast(rig):
     assert len(recorded(rig.folder)) == 1
 
 
+@pytest.mark.slow
 def test_the_command_shows_a_failure_at_once_keeps_secrets_out_and_exits_1(cli, tmp_path):
     secret = "hf_0123456789abcdef"
     model = specimen("faulty", fault="secret,oom,none")

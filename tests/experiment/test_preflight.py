@@ -147,6 +147,7 @@ def nodes(rig, tmp_path_factory):
         yield {name: Node(name, "127.0.0.1", agent, inventory) for name, agent in agents.items()}
 
 
+@pytest.mark.slow
 def test_a_node_that_fails_where_another_passes_is_left_out(nodes, tmp_path, capsys):
     links = own_strategy(tmp_path, "independent", "FailsOnAFaultyNode")
     samples = Cluster([nodes["faulty"], nodes["sound"]]).sweep(
@@ -156,6 +157,7 @@ def test_a_node_that_fails_where_another_passes_is_left_out(nodes, tmp_path, cap
     assert "Node faulty is left out: all-reduce" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_replacement_is_checked_too(nodes, tmp_path, capsys):
     links = own_strategy(tmp_path, "independent", "FailsOnAFaultyNode")
     cluster = Cluster([nodes["doomed"]], spares=[nodes["faulty"], nodes["sound"]])

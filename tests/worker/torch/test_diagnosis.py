@@ -48,6 +48,7 @@ def test_an_error_that_disowns_running_out_of_memory_is_a_failure(simulated_rig)
     ("code", "fix"),
     [(802, "Fabric Manager"), (803, "cuda-compat"), (35, "Install a build that fits the driver")],
 )
+@pytest.mark.slow
 def test_why_cuda_does_not_start(simulated_rig, simulated_gpus, code, fix):
     simulated_gpus.fail_to_start(code)
     with pytest.raises(UsageError, match=fix) as refusal:
@@ -55,6 +56,7 @@ def test_why_cuda_does_not_start(simulated_rig, simulated_gpus, code, fix):
     assert ("Install a build" in str(refusal.value)) == (code == 35)
 
 
+@pytest.mark.slow
 def test_a_gpu_that_another_tenant_has_filled_matters_only_if_it_is_used(
     simulated_rig, simulated_gpus
 ):
@@ -67,6 +69,7 @@ def test_a_gpu_that_another_tenant_has_filled_matters_only_if_it_is_used(
         simulated_rig.samples(*sweep, "devices=[2,3]")
 
 
+@pytest.mark.slow
 def test_a_probe_that_crashes_shows_its_last_output(cli, tmp_path):
     (tmp_path / "crashing.py").write_text("import os\nprint('libfoo: bad version')\nos._exit(7)")
     run = cli(*specimen("crashing:build"), "cluster=none", "hardware=cpu")
