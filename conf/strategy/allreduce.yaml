@@ -1,5 +1,5 @@
-# A copy on every device; NCCL all-reduce on GPUs, the framework's CPU collective otherwise.
 name: allreduce
+summary: A copy on every device; NCCL all-reduce on GPUs, the framework's CPU collective otherwise
 ps_server: gpu
 variable_update: allreduce
 implementation:

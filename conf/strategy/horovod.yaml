@@ -1,5 +1,5 @@
-# A copy on every device; Horovod's all-reduce.
 name: horovod
+summary: A copy on every device; Horovod's all-reduce
 ps_server: gpu
 variable_update: horovod
 implementation:

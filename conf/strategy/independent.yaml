@@ -1,5 +1,5 @@
-# No exchange at all: the control that shows what communication costs.
 name: independent
+summary: No exchange at all; a control that shows what communication costs
 ps_server: gpu
 variable_update: independent
 implementation:

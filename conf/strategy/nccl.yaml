@@ -1,5 +1,5 @@
-# allreduce that insists on NCCL.
 name: nccl
+summary: The same as allreduce, but it insists on NCCL
 ps_server: gpu
 variable_update: allreduce
 implementation:

@@ -1,5 +1,5 @@
-# One copy of the variables, in host memory, updated there.
 name: ps_cpu
+summary: One copy of the variables, in host memory, updated there
 ps_server: cpu
 variable_update: parameter_server
 implementation:

@@ -1,5 +1,5 @@
-# One copy of the variables, spread over the devices and updated by each tensor's owner.
 name: ps_gpu
+summary: One copy of the variables, spread over the devices and updated by each tensor's owner
 ps_server: gpu
 variable_update: parameter_server
 implementation:

@@ -1,5 +1,5 @@
-# A copy on every device; gradients are averaged on the host.
 name: replicated_cpu
+summary: A copy on every device; gradients are averaged on the host
 ps_server: cpu
 variable_update: replicated
 implementation:

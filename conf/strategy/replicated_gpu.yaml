@@ -1,5 +1,5 @@
-# A copy on every device; gradients are averaged on the devices in turn.
 name: replicated_gpu
+summary: A copy on every device; gradients are averaged on the devices in turn
 ps_server: gpu
 variable_update: replicated
 implementation:

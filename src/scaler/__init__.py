@@ -1,12 +1,12 @@
-"""Multi-GPU scaling experiments. `run`, `load` and `plot` are the public Python API."""
+"""Multi-GPU scaling experiments. `run`, `load`, `plot` and `compare` are the public Python API."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scaler.api import SweepStopped, UsageError, load, plot, run
+    from scaler.api import SweepStopped, UsageError, compare, load, plot, run
 
 __version__ = "0.2.0"
-__all__ = ["SweepStopped", "UsageError", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "compare", "load", "plot", "run"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,3 +16,7 @@ def __getattr__(name: str) -> Any:
 
         return getattr(api, name)
     raise AttributeError(f"module 'scaler' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

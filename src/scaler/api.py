@@ -1,78 +1,181 @@
-"""The Python API: run a sweep, and load or plot results. `docs/reports.md` has examples."""
+"""The Python API: run a sweep; load, plot or compare results. `docs/reports.md` has examples."""
 
+import functools
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import pandas as pd
+import pydantic
 
-from scaler.errors import SweepStopped, UsageError
+from scaler.errors import SweepStopped, UsageError, suggest
 from scaler.importers import sources
+from scaler.importers.hints import Hints
 from scaler.importers.numbers import DecimalMark
 from scaler.report import columns
 from scaler.report.sections import Report, build
 from scaler.results.pooling import read_record
+from scaler.results.result import Result
+from scaler.stats.comparison import Comparison, compare_runs
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
-__all__ = ["SweepStopped", "UsageError", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "compare", "load", "plot", "run"]
 
-PathLike = str | os.PathLike[str]
+P = ParamSpec("P")
+T = TypeVar("T")
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Names = str | Sequence[str]
+
+log = logging.getLogger(__name__)
 
 
-def run(*overrides: str) -> pd.DataFrame:
-    """Run a sweep, given as on the command line, and return `load` of its results folder.
+def _checked(function: Callable[P, T]) -> Callable[P, T]:
+    """A wrong argument is a `UsageError` that names it."""
+    validated = pydantic.validate_call(config={"arbitrary_types_allowed": True})(function)
+    keywords = [name for name in function.__annotations__ if name != "return"]
 
-    A trial that fails is a row with that `status`, not an exception. A dry run has no rows.
-    A sweep that cannot go on, as with a full disk, keeps its samples and raises `SweepStopped`.
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return validated(*args, **kwargs)
+        except pydantic.ValidationError as error:
+            first, name = error.errors()[0], f"scaler.{function.__name__}"
+            if error.title != function.__name__:
+                raise
+            place = first["loc"][0]
+            if first["type"] == "unexpected_keyword_argument":
+                raise UsageError(
+                    f"{name} has no {place}=. {suggest(str(place), keywords)}"
+                ) from None
+            if first["type"].startswith("missing"):
+                raise UsageError(f"{name} needs {place}=.") from None
+            which = f"argument {place + 1}" if isinstance(place, int) else f"{place}="
+            raise UsageError(
+                f"{name} cannot take {first['input']!r:.60} for {which}. See help({name})."
+            ) from None
+
+    return call
+
+
+@_checked
+def run(*overrides: str, **settings: Any) -> pd.DataFrame:
+    """Run a sweep, and return `load` of its results folder.
+
+    It takes the command line's words, as in `run("gpus=1,2")`, and keywords, as in
+    `run(model="mlp", gpus=[1, 2])`. A trial that fails is a row with that `status`, not an
+    exception. A dry run has no rows. A sweep that cannot go on, as with a full disk, keeps its
+    samples and raises `SweepStopped`.
     """
-    from scaler.experiment.sweep import (
-        run_sweep,  # Hydra is slow to import, and `load` does not need it
-    )
+    # Hydra is slow to import, and the other functions do not need it.
+    from scaler.experiment.sweep import run_sweep
+    from scaler.plan import plan_sweep
+    from scaler.plan.keywords import as_overrides
 
-    folder = run_sweep(overrides)
+    plan = plan_sweep([*overrides, *as_overrides(settings)])
+    folder = run_sweep(plan)
     results = read_record(folder).results if folder else []
-    return _frame(build(results, Options()))
+    return _frame(build(results, Options(price=plan.options.price)))
 
 
+@_checked
 def load(
-    *paths: PathLike,
+    *paths: Source,
     assume: Mapping[str, object] | None = None,
-    by: str | Sequence[str] = "strategy",
+    by: Names = (),
     threshold: float = DEFAULT_THRESHOLD,
     price: float | None = None,
     min_efficiency: float | None = None,
     decimal: DecimalMark | None = None,
+    columns: Mapping[str, Names] | None = None,
+    table: int | None = None,
 ) -> pd.DataFrame:
     """One row per trial, with the columns of `summary.csv`, from whatever `scaler report` reads.
 
-    `assume` is that command's `--set`; the other arguments are its options of the same names.
+    `assume` is that command's `--set`, and `columns` its `--column`, as in
+    `{"throughput": "img/s"}`. The other arguments are its options of the same names.
     """
-    axes = tuple(by.split(",") if isinstance(by, str) else by)
-    return _frame(_report(paths, assume, decimal, Options(axes, threshold, price, min_efficiency)))
+    results = _read(paths, _hints(assume, decimal, columns, table))
+    return _frame(build(results, Options(_names(by), threshold, price, min_efficiency)))
 
 
+@_checked
 def plot(
-    *paths: PathLike,
-    out: PathLike,
+    *paths: Source,
+    out: str | os.PathLike[str],
     assume: Mapping[str, object] | None = None,
+    by: Names = (),
     decimal: DecimalMark | None = None,
+    columns: Mapping[str, Names] | None = None,
+    table: int | None = None,
 ) -> list[Path]:
-    """Write the report's plots to the folder `out`, as SVG and PNG, and return their paths."""
+    """Write the report's plots to the folder `out`, as SVG and PNG, and return their paths.
+
+    It takes what `load` takes, and so also any rows of a DataFrame that `load` or `run` returned.
+    """
     from scaler.report.plots import save_plots
 
-    return save_plots(_report(paths, assume, decimal, Options()), Path(out))
+    results = _read(paths, _hints(assume, decimal, columns, table))
+    return save_plots(build(results, Options(_names(by))), Path(out))
 
 
-def _report(
-    paths: Sequence[PathLike],
+@_checked
+def compare(
+    old: Source,
+    new: Source,
+    *,
+    ignore: Names = (),
+    threshold: float = DEFAULT_THRESHOLD,
+    assume: Mapping[str, object] | None = None,
+    decimal: DecimalMark | None = None,
+    columns: Mapping[str, Names] | None = None,
+    table: int | None = None,
+) -> pd.DataFrame:
+    """One row per trial of either side, with the `outcome` and the `change` of `scaler compare`.
+
+    Each side is a results folder, a table, a folder of logs or a DataFrame.
+    """
+    hints = _hints(assume, decimal, columns, table)
+    threshold = Options(threshold=threshold).threshold
+    return _changes(
+        compare_runs(_read([old], hints), _read([new], hints), threshold, _names(ignore))
+    )
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    return tuple(filter(None, given.split(",")) if isinstance(given, str) else given)
+
+
+def _hints(
     assume: Mapping[str, object] | None,
     decimal: DecimalMark | None,
-    options: Options,
-) -> Report:
-    if not paths:
-        raise UsageError("give at least one results folder, table or log.")
+    meanings: Mapping[str, Names] | None,
+    table: int | None,
+) -> Hints:
+    pairs = [
+        (meaning, heading)
+        for meaning, given in (meanings or {}).items()
+        for heading in ([given] if isinstance(given, str) else given)
+    ]
     assumed = {key: str(value) for key, value in (assume or {}).items()}
-    return build(sources.load([Path(path) for path in paths], assumed, decimal).results, options)
+    return Hints.checked(assumed, decimal, pairs, table)
+
+
+def _read(given: Sequence[Source], hints: Hints) -> list[Result]:
+    if not given:
+        raise UsageError("give at least one results folder, table, log or DataFrame.")
+    paths = [Path(source) for source in given if not isinstance(source, pd.DataFrame)]
+    results = sources.load(paths, hints).results
+    for frame in (source for source in given if isinstance(source, pd.DataFrame)):
+        if frame.empty:
+            raise UsageError("the DataFrame has no rows.")
+        table = frame.reset_index(drop=not any(frame.index.names)).convert_dtypes()
+        text = table.to_json(orient="records", double_precision=15)
+        results += sources.from_text(text, "the DataFrame", hints)
+    for sentence in dict.fromkeys(s for result in results for s in result.origin):
+        log.warning("%s", sentence)
+    return results
 
 
 def _frame(report: Report) -> pd.DataFrame:
@@ -80,3 +183,11 @@ def _frame(report: Report) -> pd.DataFrame:
     # Left out, an unknown is NaN, and a column of unknowns is still numeric.
     records = [{k: v for k, v in columns.record(row).items() if v is not None} for row in rows]
     return pd.DataFrame(records, columns=columns.header(rows))
+
+
+def _changes(comparison: Comparison) -> pd.DataFrame:
+    records = list(columns.change_records(comparison))
+    return pd.DataFrame(
+        [{k: v for k, v in r.items() if v is not None} for r in records],
+        columns=list(dict.fromkeys(key for record in records for key in record)),
+    )

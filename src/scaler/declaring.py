@@ -29,6 +29,7 @@ class Tag(enum.Enum):
     CIRCUMSTANCE = "`scaler compare` matches trials across it, unless it is an axis."
     ESSENTIAL = "`scaler compare` never matches trials across it."
     SOURCE = "It is a hash of code, and a change in it is what a comparison tests."
+    WORK = "It may change the work that is done, so it is ranked only if --by names it."
     PICKS_SOFTWARE = "Another value brings other versions of the software with it."
 
     # Reports

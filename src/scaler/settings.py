@@ -77,7 +77,9 @@ class Model:
         accepts=Annotated[list[Count], NOT_EMPTY] | None,
     )
     num_classes: int = setting(None, "The width of a label", Tag.DEFINITION, accepts=Count | None)
-    kwargs: Mapping[str, Any] = setting({}, "Passed to the factory", accepts=dict[str, Any])
+    kwargs: Mapping[str, Any] = setting(
+        {}, "Passed to the factory", Tag.WORK, accepts=dict[str, Any]
+    )
     task: Task = setting("classify", "What a synthetic batch holds", Tag.DEFINITION)
     loss: str = setting(
         "cross_entropy",
@@ -99,7 +101,9 @@ class Model:
     units_per_example: Positive | ImportPath | None = setting(
         None, "How many of them, or module:function that counts those of a batch", Tag.DEFINITION
     )
-    clip_grad_norm: Positive | None = setting(None, "Clip the gradients to this global norm")
+    clip_grad_norm: Positive | None = setting(
+        None, "Clip the gradients to this global norm", Tag.WORK
+    )
     unused_parameters: bool = setting(False, "Parameters may miss a step", Tag.QUIET)
     l1: Amount = setting(0.0, "The loss gains l1 × the sum of |weight|", Tag.DEFINITION)
     l2: Amount = setting(0.0, "The loss gains l2 × the sum of weight²", Tag.DEFINITION)
@@ -133,6 +137,7 @@ class Model:
 class Traits:
     """The strategy's traits (its file sets these)"""
 
+    summary: str = trait("", "What it does, in a line that reports show")
     exchanges: bool = trait(True, "It keeps the replicas' weights equal")
     all_reduces: bool = trait(False, "It does so with the framework's own all-reduce")
     owns_whole_tensors: bool = trait(False, "Each tensor has one owner, which can be a hot spot")
@@ -178,12 +183,16 @@ class Command:
     """Your own script, with framework=command"""
 
     argv: tuple[str, ...] = setting(
-        None, "Its arguments, with {placeholders}", Tag.SCRIPT, key="command.argv", accepts=Words
+        None,
+        "Its arguments, with {placeholders}",
+        *(Tag.SCRIPT, Tag.WORK),
+        key="command.argv",
+        accepts=Words,
     )
     pattern: str | None = setting(
         None,
         "A regular expression; its group is the job's throughput",
-        Tag.SCRIPT,
+        *(Tag.SCRIPT, Tag.WORK),
         key="command.pattern",
     )
     log_format: str | None = setting(
@@ -288,7 +297,7 @@ class Settings:
     data: Literal["synthetic", "imagefolder", "loader", "replay"] = setting(
         "synthetic",
         "One batch on the device, real images, your own loader, or its first batches on the device",
-        *(Tag.INPUT, Tag.PICKS_SOFTWARE),
+        *(Tag.INPUT, Tag.PICKS_SOFTWARE, Tag.WORK),
         key="data.name",
         name="data",
     )
@@ -307,7 +316,7 @@ class Settings:
     data_factory: ImportPath | None = setting(
         None,
         "module:function of batch_size, replica and replicas that returns the loader",
-        Tag.IMPLIED,
+        *(Tag.IMPLIED, Tag.WORK),
         key="data.factory",
         follows=["data"],
     )
@@ -446,7 +455,9 @@ class Options:
     explain: bool = setting(False, "Add the controls that say why a trial does not scale")
     profile: bool = setting(False, "Save a trace of each trial, from a sample that is not counted")
     dry_run: bool = setting(False, "Print the grid and an estimate, and run nothing")
-    price: Positive | None = setting(None, "Per GPU-hour, for that estimate")
+    price: Positive | None = setting(
+        None, "Per GPU-hour, for that estimate and for costs in the tables"
+    )
     preflight: bool = setting(True, "Check links and strategies before a sweep on several GPUs")
     fail_fast: bool = setting(False, "Stop at the first sample that fails")
     mirror: str | None = setting(None, "A URL to which out is copied after every sample")
@@ -495,6 +506,13 @@ def declaration_of(key: str) -> Setting | None:
     """Also of a group, as in `model=vgg16`, and of a key in a mapping, as in `params.lr`."""
     parents = (key.rsplit(".", depth)[0] for depth in range(key.count(".") + 1))
     return next((KEYS[k] for k in (f"{key}.name", *parents) if k in KEYS), None)
+
+
+def recorded_as(name: str) -> Setting | None:
+    """The declaration of a recorded setting, also of a key in a mapping, as in `params.lr`."""
+    parents = (name.rsplit(".", depth)[0] for depth in range(1, name.count(".") + 1))
+    mappings = (IN_TRIAL[p] for p in parents if p in IN_TRIAL and IN_TRIAL[p].default == {})
+    return IN_TRIAL.get(name) or next(mappings, None)
 
 
 def is_unremarkable(name: str, value: Scalar) -> bool:

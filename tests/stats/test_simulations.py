@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from scaler.importers.hints import Hints
 from scaler.importers.sources import load
 from scaler.results.result import Result, Summary
 from scaler.stats.comparison import compare
@@ -53,7 +54,7 @@ def test_equal_strategies_are_seldom_called_slower(strategies, count):
     wrong = 0
     for table in zip(*columns, strict=True):
         rows = [result(summary, strategy=f"s{n}") for n, summary in enumerate(table)]
-        wrong += any(v.word == "slower" for v in judge(rows, ["strategy"], 0.03).values())
+        wrong += any(v.word == "slower" for v in judge(dict(enumerate(rows)), 0.03).values())
     assert wrong / 2000 <= 0.05
 
 
@@ -99,7 +100,7 @@ def sample_until_settled(generator, spread, cap):
 
 @pytest.mark.parametrize("cap", [30, 100])
 def test_auto_saves_samples_on_the_k80_spreads_and_stays_honest(cap):
-    means = [mean_of(result.summary) for result in load([K80], {}).results]
+    means = [mean_of(result.summary) for result in load([K80], Hints()).results]
     spreads = [deviation(mean) / mean.value for mean in means]
     generator = np.random.default_rng(0)
     taken = [sample_until_settled(generator, s, cap) for s in spreads for _ in range(100)]

@@ -5,56 +5,47 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from scaler.cli.report import add_shared_options, assumptions, write
-from scaler.errors import UsageError, suggest
-from scaler.importers.sources import load
+from scaler.cli import discard_output
+from scaler.cli.report import add_shared_options, hints, write
+from scaler.errors import UsageError
+from scaler.importers.sources import load_side
 from scaler.report import comparison as rendering
 from scaler.report import terminal
-from scaler.results.result import Result
-from scaler.stats.comparison import Comparison, changed_throughout, compare
+from scaler.stats.comparison import Comparison, compare_runs
 from scaler.stats.rows import Options
+from scaler.units import counted
 
 
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_args(argv)
-    old, new = (_side(path, args) for path in (args.old, args.new))
-    comparison = _compare(old, new, args)
-    if args.format == "table":
-        terminal.emit(rendering.lines(comparison))
-    else:
-        write({"md": rendering.to_markdown, "json": rendering.to_json}[args.format](comparison))
-    if not args.fail_on_regression:
+    is_gate = args.fail_on_regression or args.strict
+    old, new = (load_side(path, hints(args)) for path in (args.old, args.new))
+    ignore = args.ignore.split(",") if args.ignore else []
+    comparison = compare_runs(
+        old, new, Options(threshold=args.threshold).threshold, ignore, is_gate
+    )
+    try:
+        _print(comparison, args.format)
+    except BrokenPipeError:  # a reader that leaves early must not open the gate
+        discard_output()
+    if not is_gate:
         return 0
     if not comparison.changes:
         raise UsageError("no trial matches, so the gate has nothing to check. See --ignore.")
     if untested := sum(change.outcome == "unknown" for change in comparison.changes):
-        print(
-            f"Untested for want of samples: {untested}. The gate needs two a side.", file=sys.stderr
-        )
-    return int(any(change.is_regression for change in comparison.changes))
+        trials = counted(untested, "trial")
+        print(f"Untested: {trials}. The gate needs two samples on each side.", file=sys.stderr)
+    if comparison.is_incomplete:
+        ending = "so --strict fails" if args.strict else "which fails only with --strict"
+        print(f"A trial is missing, unknown or partly failed, {ending}.", file=sys.stderr)
+    return int(comparison.has_regression or (args.strict and comparison.is_incomplete))
 
 
-def _side(path: Path, args: argparse.Namespace) -> list[Result]:
-    results = load([path], assumptions(args.set), args.decimal).results
-    if not results:
-        raise UsageError(f"{path} holds no samples yet.")
-    return results
-
-
-def _compare(old: list[Result], new: list[Result], args: argparse.Namespace) -> Comparison:
-    threshold = Options(threshold=args.threshold).threshold
-    ignore = args.ignore.split(",") if args.ignore else []
-    keys = {key for result in (*old, *new) for key in result.settings}
-    for key in set(ignore) - keys:
-        raise UsageError(f"cannot ignore {key!r}: no row has it. {suggest(key, keys)}")
-    # Trying an override and comparing the two runs is the usual use. A gate has to be told.
-    changed = [key for key in changed_throughout(old, new) if key not in ignore]
-    if changed and args.fail_on_regression:
-        raise UsageError(
-            f"no trial matches: the two sides differ in {', '.join(changed)}. "
-            f"To compare them anyway, add --ignore {','.join([*ignore, *changed])}."
-        )
-    return compare(old, new, threshold, [*ignore, *changed])
+def _print(comparison: Comparison, form: str) -> None:
+    if form == "table":
+        terminal.emit(rendering.lines(comparison))
+    else:
+        write({"md": rendering.to_markdown, "json": rendering.to_json}[form](comparison))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,6 +60,11 @@ def _parser() -> argparse.ArgumentParser:
         "--fail-on-regression",
         action="store_true",
         help="exit with 1 if a trial is significantly slower or has stopped working",
+    )
+    add(
+        "--strict",
+        action="store_true",
+        help="the same, and also if a trial is missing from NEW, unknown or partly failed",
     )
     add("--ignore", metavar="KEY[,KEY]", help="match trials although they differ in these settings")
     add("--format", choices=("table", "md", "json"), default="table")

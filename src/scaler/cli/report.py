@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from scaler.errors import UsageError
+from scaler.importers.hints import Hints
 from scaler.importers.sources import load
 from scaler.report import columns, latex, markdown, terminal
 from scaler.report.sections import build
+from scaler.report.wording import printable
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
 FORMATS = ("table", "md", "csv", "tsv", "json", "latex", "html")
@@ -16,10 +18,13 @@ FORMATS = ("table", "md", "csv", "tsv", "json", "latex", "html")
 
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
-    axes = tuple(args.by.split(","))
+    axes = tuple(args.by.split(",")) if args.by else ()
     options = Options(axes, args.threshold, args.price, args.min_efficiency)
-    loaded = load(args.paths, assumptions(args.set), args.decimal)
+    loaded = load(args.paths, hints(args))
     report = build(loaded.results, options)
+    if args.format in ("csv", "tsv", "json"):  # these have no place for it
+        for sentence in dict.fromkeys(s for result in loaded.results for s in result.origin):
+            print(printable(sentence), file=sys.stderr)
     if args.plots:
         from scaler.report.plots import save_plots  # matplotlib is slow to import
 
@@ -28,7 +33,7 @@ def main(argv: Sequence[str]) -> int:
         )
     match args.format:
         case "table":
-            terminal.emit(terminal.lines(report))
+            terminal.emit(terminal.lines(report, args.details))
         case "md":
             write(markdown.to_markdown(report))
         case "csv" | "tsv":
@@ -36,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
         case "json":
             write(columns.to_json(report.rows))
         case "latex":
-            write(latex.to_latex(report))
+            write(latex.to_latex(report, args.details))
         case "html":
             from scaler.report.html import to_html
 
@@ -54,9 +59,8 @@ def _parser() -> argparse.ArgumentParser:
     add("paths", nargs="+", type=Path, metavar="PATH")
     add("--format", choices=FORMATS, default="table", help="of standard output (default: table)")
     add("--plots", type=Path, metavar="FOLDER", help="also write every plot as SVG and PNG")
-    add(
-        "--by", default="strategy", metavar="KEY[,KEY]", help="the axis to rank (default: strategy)"
-    )
+    add("--details", action="store_true", help="add the long table, in the terminal and in LaTeX")
+    add("--by", metavar="KEY[,KEY]", help="the axes to rank (default: those that were swept)")
     add("--price", type=float, help="per GPU-hour, for the cost of a million images")
     add(
         "--min-efficiency",
@@ -85,6 +89,15 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
         help="supply what a file does not say, such as ps_server=cpu or device=K80",
     )
     parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="MEANING=HEADING",
+        help="say what a table's column holds: throughput, throughput_per_gpu, step_time, "
+        "total_time, gpus, any other setting, `setting` or `ignore`",
+    )
+    parser.add_argument("--table", type=int, metavar="N", help="read only a file's Nth table")
+    parser.add_argument(
         "--decimal", choices=("point", "comma"), help="the decimal mark, where a table is ambiguous"
     )
 
@@ -94,11 +107,20 @@ def fraction(text: str) -> float:
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
-def assumptions(pairs: Sequence[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise UsageError(f"--set {pair} has no value. Write --set KEY=VALUE.")
-    return dict(pair.split("=", 1) for pair in pairs)
+def hints(args: argparse.Namespace) -> Hints:
+    assumed = dict(_pairs(args.set, "--set", "KEY=VALUE"))
+    columns = _pairs(args.column, "--column", "MEANING=HEADING")
+    return Hints.checked(assumed, args.decimal, columns, args.table)
+
+
+def _pairs(texts: Sequence[str], option: str, form: str) -> list[tuple[str, str]]:
+    pairs = []
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"{option} {text} has no value. Write {option} {form}.")
+        pairs.append((key, value))
+    return pairs
 
 
 def write(text: str) -> None:

@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
         from scaler.report.terminal import show
 
         try:
-            show(sweep.folder)
+            show(sweep.folder, plan.options.price)
         except OSError:  # a closed pipe or terminal must not change the sweep's exit status
             discard_output()
         sweep.reporter.say(f"Results are in {sweep.folder}")

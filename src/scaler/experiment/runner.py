@@ -62,6 +62,8 @@ class Runner:
         for tally in tallies.values():
             if reason := tally.trial.skip:
                 tally.abandon(self._sampler.note(tally.trial, "skipped", reason, purpose=purpose))
+            elif purpose == "measure" and not tally.missing:
+                self._sampler.note_reuse(tally.trial, tally.samples[-1])
         self._schedules = {
             pool: Schedule([tally for tally in tallies.values() if tally.trial.pool == kind])
             for kind, pool in self._pools.items()

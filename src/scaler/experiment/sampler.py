@@ -5,13 +5,14 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from threading import Event, Lock
 from typing import Any
 
 from scaler.cluster.launch import files_of, launch
 from scaler.cluster.nodes import Node
+from scaler.declaring import Tag
 from scaler.errors import SweepStopped
 from scaler.experiment.inputs import Inputs, require_same_model
 from scaler.experiment.judge import judge, remarks_of
@@ -22,6 +23,8 @@ from scaler.results.mirror import Mirror
 from scaler.results.notes import Flag, Note, joined
 from scaler.results.record import Record, folder_name, read_samples, write_files
 from scaler.results.sample import Placement, Purpose, Sample, Status
+from scaler.serial import Scalar
+from scaler.settings import tagged
 from scaler.units import counted
 from scaler.worker.diagnosis import mentions_full_shared_memory
 
@@ -42,8 +45,11 @@ class Sampler:
         self._can_keep_logs = True
         self._described: set[str] = set()
         self._earlier: dict[str, list[Sample]] = {}
+        self._latest: dict[Hashable, Sample] = {}  # of each request, when the sweep began
         for sample in read_samples(record.folder):
             self._earlier.setdefault(sample.trial, []).append(sample)
+            if sample.purpose in ("measure", "reuse"):
+                self._latest[_request(sample.settings)] = sample
 
     def review(self, trials: Sequence[Trial], node: Node) -> list[str]:
         """The files that have changed since earlier samples of `trials`, which run on `node`."""
@@ -140,6 +146,17 @@ class Sampler:
             self._save(sample, {})
         return sample
 
+    def note_reuse(self, trial: Trial, kept: Sample) -> None:
+        """`kept` is a sample of `trial`, which needs no more.
+
+        If another version of the trial has run since, the record has to say which is the current.
+        """
+        latest = self._latest.get(_request(trial.recorded))
+        if latest and latest not in (*self.earlier(trial), *self.earlier(trial, "reuse")):
+            started = datetime.now(UTC).isoformat(timespec="milliseconds")
+            fields = {"purpose": "reuse", "started": started, "files": kept.files}
+            self._save(self._sample(trial, "skipped", **fields), {})
+
     def keep(self, files: Mapping[str, bytes]) -> None:
         """Save logs, by their paths in the results folder."""
         with self._lock:
@@ -177,6 +194,11 @@ class Sampler:
             self._record.append(sample)  # before its logs, which matter less if the disk fills
             self._earlier.setdefault(sample.trial, []).append(sample)
         self.keep(files)
+
+
+def _request(settings: Mapping[str, Scalar]) -> Hashable:
+    """Equal for all versions of a trial."""
+    return hash(frozenset(item for item in settings.items() if item[0] not in tagged(Tag.SOURCE)))
 
 
 def _is_disk_full(failure: Failure) -> bool:

@@ -7,7 +7,6 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from scaler.experiment.runner import Runner
 from scaler.experiment.sampler import Sampler
 from scaler.experiment.survey import Runtimes
 from scaler.hardware.inventory import read_inventory
-from scaler.plan import Plan, plan_sweep
+from scaler.plan import Plan
 from scaler.plan.cautions import cautions
 from scaler.plan.controls import controls_of
 from scaler.plan.preview import preview
@@ -33,9 +32,8 @@ TABLES = ("summary.csv", "scaling.md", "report.html")
 MIRROR_S, BRIEF_S = 300, 10  # how long one last upload may take; after Ctrl-C, the second
 
 
-def run_sweep(arguments: Sequence[str]) -> Path | None:
+def run_sweep(plan: Plan) -> Path | None:
     """Returns the results folder, or None for a dry run."""
-    plan = plan_sweep(arguments)
     if plan.options.dry_run:
         print(preview(plan))
         return None
@@ -144,7 +142,7 @@ class Sweep:
         from scaler.report.folder import publish  # pandas and the plots are slow to import
 
         try:
-            publish(self.folder)
+            publish(self.folder, self.plan.options.price)
         except OSError as error:
             self._failed = True
             self.reporter.say(

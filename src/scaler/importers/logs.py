@@ -19,6 +19,13 @@ _OUT_OF_MEMORY = re.compile(
 _ERROR = re.compile(r"\b[A-Z]\w{0,60}(?:Error|Exception): .*")
 _GPU_NAME = re.compile(r"\bname: ([^,\n]{1,80}?)(?:,| major:| computeCapability:|\nmajor:)")
 _BAD_LOSS = re.compile(r"\(jitter = [^)\n]*\)[ \t]+-?(?:nan|inf)\b", re.IGNORECASE)
+_METRIC = r'"name": "average_examples_per_sec", "value": '  # in tf_cnn_benchmarks' metric.log
+_HEADER_LINE = re.compile(r"([A-Z][A-Za-z ]{2,20}): +(\S.*)")
+# Lines of the header that are read into scaler's own settings, or that follow from other lines.
+_READ_ELSEWHERE = {"Model", "Dataset", "Mode", "Batch size", "Devices", "Data format", "Optimizer"}
+_READ_ELSEWHERE |= {"Variables", "AllReduce", "Use NCCL", "Num epochs", "Num batches"}
+# These copied Horovod's benchmark, and print what it prints.
+_OTHER_LIBRARY = re.compile(r"\b(byteps|bagua|kungfu|bluefog|smdistributed)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ def recognise(text: str) -> str | None:
     """The format of a log, from its content."""
     if re.search(r"Number of [GC]PUs:\s+\d|Total img/sec on \d", text):
         return "horovod"
-    if re.search(r"total images/sec:\s+\d|Batch size:\s+\d+ global", text):
+    if re.search(rf"total images/sec:\s+\d|Batch size:\s+\d+ global|{_METRIC}", text):
         return "tf_cnn_benchmarks"
     return None
 
@@ -71,6 +78,8 @@ def _tf_cnn_benchmarks(text: str) -> Log:
     mode = _field(text, "Mode")
     dataset = _field(text, "Dataset", r"(.+)")
     settings: dict[str, Scalar] = {
+        **_rest_of_header(text),
+        "steps": _integer(_field(text, "Num batches", r"(\d{1,9})")),
         "framework": "tensorflow",
         "software.tensorflow": _field(text, "TensorFlow"),
         "model": _field(text, "Model"),
@@ -85,17 +94,36 @@ def _tf_cnn_benchmarks(text: str) -> Log:
     log = Log("ok", None, gpus or None, per_device, transport=collective, settings=settings)
     if _BAD_LOSS.search(text):
         return replace(log, status="diverged", note="the loss is not finite")
-    totals = re.findall(rf"total images/sec:[ \t]+{_TOTAL}", text)
+    totals = re.findall(rf"(?:total images/sec:[ \t]+|{_METRIC}){_TOTAL}", text)
     return _finish(log, text, totals, printers=gpus if update == "horovod" else 1)
 
 
+def _rest_of_header(text: str) -> dict[str, Scalar]:
+    """Its other lines, as `params.NAME`: runs that differ in any of them are different trials."""
+    start = text.find("Model:  ")
+    if start < 0:
+        return {}
+    line_start = text.rfind("\n", 0, start) + 1
+    settings: dict[str, Scalar] = {}
+    for line in text[line_start : start + 20_000].split("\n"):
+        found = _HEADER_LINE.fullmatch(
+            line[start - line_start :].strip()
+        )  # less a launcher's prefix
+        if "=====" in line or "Generating" in line or "images/sec" in line:
+            break
+        if found and found[1] not in (*_READ_ELSEWHERE, "TensorFlow"):
+            settings[f"params.{found[1].lower().replace(' ', '_')}"] = found[2].lower()
+    return settings
+
+
 def _horovod(text: str) -> Log:
+    library = _OTHER_LIBRARY.search(text)
     total = r"Total img/sec on (\d+) ([GC]PU)\(s\):[ \t]+"
     count = _field(text, "Number of [GC]PUs", r"(\d+)") or _only(text, r"img/sec on (\d+) [GC]PU")
     settings: dict[str, Scalar] = {
         "model": _field(text, "Model"),
         "data": "synthetic",
-        "variable_update": "horovod",
+        "variable_update": library[1].lower() if library else None,
         **_hardware(text, _only(text, r"(?:Number of|img/sec on \d+) ([GC]PU)")),
     }
     batch_size = _integer(_field(text, "Batch size", r"(\d+)"))

@@ -1,12 +1,13 @@
 """The one grammar for numbers, as programs print them and as people write them in tables."""
 
+import functools
 import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
-from scaler.importers.vocabulary import RATE
+from scaler.importers.rates import UNIT_OF
 
 DecimalMark = Literal["point", "comma"]
 
@@ -15,7 +16,13 @@ _GROUPING = re.compile(r"(?<=\d)[ '’_](?=\d{3}(?!\d))")
 WITH_POINT = r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _WITH_COMMA = r"(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+|(?=,\d))(?:,\d*)?(?:[eE][-+]?\d+)?"
 _FORMS = {"point": re.compile(WITH_POINT), "comma": re.compile(_WITH_COMMA)}
-_UNIT = re.compile(rf"\s*(?:{RATE}|gpus?|devices?|nodes?|runs?|samples?|images?)$")
+_RATE = re.compile(rf"\s*({'|'.join(UNIT_OF)})[ _]*(?:/|per|_)[ _]*(?:s|secs?|seconds?)$")
+_COUNTED = re.compile(r"\s*(?:gpus?|devices?|nodes?|runs?|samples?|images?)$")
+_ASIDE = re.compile(r"\s*\((?:[x×] ?[\d.]+|[-+]?[\d.]+ ?[x×%])\)$|(?<=\d)\s*[*†‡]+$")
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6}
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600}
+_SECONDS |= {"hr": 3600, "hour": 3600, "day": 86400}
+_TIME_UNIT = rf"({'|'.join(_SECONDS)})s?"
 _PLUS_MINUS = re.compile(r"±|\+/-|\+-")
 
 
@@ -29,8 +36,32 @@ def printed(text: str) -> float | None:
 
 def split_spread(text: str) -> tuple[str, str]:
     """`215.6 ± 3.6` as its two numbers. The second is empty if there is none."""
-    mean, *spread = _PLUS_MINUS.split(text, maxsplit=1)
+    mean, *spread = _PLUS_MINUS.split(_ASIDE.sub("", text), maxsplit=1)
     return mean.strip(), "".join(spread).strip()
+
+
+def unit_in(text: str) -> str | None:
+    """The unit of a cell such as `412.5 img/s`."""
+    found = _RATE.search(_ASIDE.sub("", text).lower())
+    return UNIT_OF[found[1]] if found else None
+
+
+def is_figure(text: str) -> bool:
+    return bool(text) and not text[0].isalpha() and bool(_meanings(split_spread(text)[0]))
+
+
+def time_unit(words: str) -> str | None:
+    found = re.search(rf"\b{_TIME_UNIT}\b", words)
+    return found[1] if found else None
+
+
+def seconds(text: str, mark: DecimalMark | None, unit: str) -> float:
+    """`35 ms`, `1:30:05`, or a bare number in `unit`."""
+    if re.fullmatch(r"\d+(?::\d\d){1,2}", text):
+        return sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+    if found := re.fullmatch(rf"(.*\d) ?{_TIME_UNIT}", text):
+        text, unit = found.groups()
+    return number(text, mark) * _SECONDS[unit]
 
 
 def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
@@ -61,6 +92,8 @@ def number(text: str, mark: DecimalMark | None) -> float:
 
 def count(text: str, mark: DecimalMark | None) -> int:
     """A whole number, so `1,024` needs no proof of the mark."""
+    if re.search(r"\d ?[kKM]$", text):  # a batch of 4k is 4,096 as often as 4,000
+        raise ValueError("is not an exact count. Write all its digits")
     meanings = _meanings(text)
     whole = {name: value for name, value in meanings.items() if value.is_integer() and value > 0}
     if not whole:
@@ -68,12 +101,16 @@ def count(text: str, mark: DecimalMark | None) -> int:
     return int(whole[mark] if mark in whole else max(whole.values()))
 
 
+@functools.lru_cache(maxsize=4096)
 def _meanings(text: str) -> dict[DecimalMark, float]:
-    text = unicodedata.normalize("NFKC", text).lower()
-    digits = _GROUPING.sub("", _UNIT.sub("", text)).lstrip("+~≈ ")
+    text = unicodedata.normalize("NFKC", text)
+    bare = text[: len(_COUNTED.sub("", _RATE.sub("", text.lower())))]
+    multiple = _MULTIPLES.get(bare[-1:])
+    digits = _GROUPING.sub("", bare[:-1] if multiple else bare).lstrip("+~≈").strip()
     meanings: dict[DecimalMark, float] = {}
     if (value := printed(digits)) is not None:
         meanings["point"] = value
     if _FORMS["comma"].fullmatch(digits):
         meanings["comma"] = float(digits.replace(".", "").replace(",", "."))
-    return {mark: value for mark, value in meanings.items() if math.isfinite(value)}
+    scaled = {mark: value * (multiple or 1) for mark, value in meanings.items()}
+    return {mark: value for mark, value in scaled.items() if math.isfinite(value)}

@@ -13,12 +13,12 @@ from typing import Any
 import charset_normalizer
 
 from scaler.declaring import Tag
-from scaler.errors import UsageError, suggest
+from scaler.errors import UsageError
 from scaler.importers import logs
-from scaler.importers.grids import find_grids
-from scaler.importers.numbers import DecimalMark
-from scaler.importers.tables import read_grid
-from scaler.importers.vocabulary import SETTINGS, is_setting, key_of, settings_from, with_strategy
+from scaler.importers.documents import Unrecognised, find_grids, has_known_header, read_tables
+from scaler.importers.grids import Grid
+from scaler.importers.hints import Hints, matching
+from scaler.importers.vocabulary import is_setting, settings_from, with_strategy
 from scaler.results.notes import Note
 from scaler.results.pooling import Loaded, merge_runs, read_record
 from scaler.results.record import RECORD
@@ -32,21 +32,14 @@ MAX_FILES = 20_000  # under one folder
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 ANY_MESS = 100.0  # tables and logs are mostly symbols, which the library would refuse as not prose
 
-_COUNTS = ("gpus", "batch_size", "global_batch_size", "samples", "nodes")
 _RECORD_LINE = re.compile(rb'^\{"format": ?\d+, ?"trial":', re.MULTILINE)
 
 log = logging.getLogger(__name__)
 
 
-class _Unrecognised(UsageError):
-    """Fatal for a file that the user named, and a remark for one found in a folder."""
-
-
-def load(
-    paths: Sequence[Path], assume: Mapping[str, str], decimal: DecimalMark | None = None
-) -> Loaded:
-    """Any mix of results folders, tables and logs. `assume` supplies what they do not say."""
-    reader = _Reader({_assumed_key(key, value): value for key, value in assume.items()}, decimal)
+def load(paths: Sequence[Path], hints: Hints) -> Loaded:
+    """Any mix of results folders, tables and logs."""
+    reader = _Reader(hints)
     for path in paths:
         try:
             reader.read(path.expanduser())
@@ -59,20 +52,24 @@ def load(
     return Loaded(results, reader.nodes)
 
 
-def _assumed_key(name: str, value: str) -> str:
-    key = "data" if key_of(name) == "data_type" else key_of(name) or name
-    if not is_setting(key) and key not in (*_COUNTS, "transport"):
-        raise UsageError(f"cannot set {name!r}. {suggest(name, (*SETTINGS, *_COUNTS, 'device'))}")
-    if not value or (key in _COUNTS and not re.fullmatch(r"[1-9][0-9]{0,8}", value)):
-        wanted = "a whole number of one or more" if key in _COUNTS else "a value"
-        raise UsageError(f"cannot set {name}={value}: give {wanted}.")
-    return key
+def load_side(path: Path, hints: Hints) -> list[Result]:
+    """One side of a comparison."""
+    results = load([path], hints).results
+    if not results:
+        raise UsageError(f"{path} holds no samples yet.")
+    return results
+
+
+def from_text(text: str, name: str, hints: Hints) -> list[Result]:
+    """A table that is in no file."""
+    grids = find_grids(text, name)
+    return read_tables(grids, Path(name), hints) if grids else []
 
 
 class _Reader:
-    def __init__(self, assumed: Mapping[str, str], decimal: DecimalMark | None) -> None:
-        self._assumed, self._decimal = assumed, decimal
-        texts = {key: text for key, text in assumed.items() if is_setting(key)}
+    def __init__(self, hints: Hints) -> None:
+        self._hints = hints
+        texts = {key: text for key, text in hints.assume.items() if is_setting(key)}
         # Only what was typed: `strategy=ps_cpu` must not bring its `ps_server` to other rows.
         implied = set(tagged(Tag.STRATEGY)) - texts.keys()
         self.settings = {k: v for k, v in settings_from(texts).items() if k not in implied}
@@ -89,7 +86,7 @@ class _Reader:
         for file in files:
             try:
                 self._read_file(file)
-            except _Unrecognised:
+            except Unrecognised:
                 ignored.append(file.name)
         if len(ignored) == len(files):
             raise UsageError(f"{path} holds no {RECORD}, table or log that scaler knows.")
@@ -125,7 +122,7 @@ class _Reader:
         if is_record:
             self._read_record(path)
         elif max(len(data), path.stat().st_size) > MAX_BYTES:
-            raise _Unrecognised(
+            raise Unrecognised(
                 f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a table or a log. Split it."
             )
         else:
@@ -141,25 +138,40 @@ class _Reader:
         ]
 
     def _read_text(self, path: Path, text: str) -> None:
-        if grids := [grid for grid in find_grids(text, str(path)) if grid.lines]:
-            self._sources[path] = []
-            for number, grid in enumerate(grids, 1):
-                series = f"{path.name}, table {number}" if len(grids) > 1 else path.name
-                found = read_grid(grid, str(path), series, self._assumed, self._decimal)
-                self._sources[path] += found
-        elif log_format := logs.recognise(text):
+        log_format = logs.recognise(text)
+        grids = find_grids(text, str(path))
+        if grids and (log_format is None or has_known_header(grids)):
+            self._check_columns(grids)
+            self._sources[path] = read_tables(grids, path, self._hints)
+        elif log_format:
             folder = self._log_folders.setdefault(path.parent.resolve(), path.parent)
-            result = self._logged(logs.read_log(text, log_format), path)
+            result = self._logged(logs.read_log(text, log_format), path, log_format)
             self._sources.setdefault(folder, []).append(result)
         else:
-            raise _Unrecognised(
-                f"{path} is not a results folder, a tf_cnn_benchmarks or Horovod log, or a table "
-                "with rows under a header such as `gpu,mean` (devices, and the job's images/sec)."
+            raise Unrecognised(
+                f"{path} is not a results folder, a table with rows under a header such as "
+                "`gpu,images/sec`, or the standard output of "
+                "tf_cnn_benchmarks or Horovod's benchmark."
             )
 
-    def _logged(self, run: logs.Log, path: Path) -> Result:
+    def _check_columns(self, grids: Sequence[Grid]) -> None:
+        """A heading that was mistyped must not leave the choice to a guess."""
+        for meaning, wanted in self._hints.columns:
+            if not any(matching(wanted, grid.headings) for grid in grids):
+                headings = dict.fromkeys(repr(h) for grid in grids for h in grid.headings)
+                raise Unrecognised(
+                    f"{grids[0].name} has no heading {wanted!r} for --column {meaning}. "
+                    f"It has {', '.join(headings)}."
+                )
+
+    def _logged(self, run: logs.Log, path: Path, log_format: str) -> Result:
         stated = known({**run.settings, "gpus": run.gpus, "batch_size": run.batch_size})
-        settings = self._supplied(stated)
+        settings, origin = self._supplied(stated), f"Took the total of each {log_format} log."
+        if log_format == "horovod":
+            origin = "Took the total of each log, which is in the format of Horovod's benchmark."
+            if not settings.keys() & set(tagged(Tag.STRATEGY)):
+                settings = with_strategy({**settings, "variable_update": "horovod"})
+                origin += " Assumed that Horovod ran (else --set strategy=NAME)."
         if "gpus" not in settings:
             cause = run.note or "the log does not say how many devices ran. Add --set gpus=N"
             raise UsageError(f"{path}: {cause}.")
@@ -169,8 +181,9 @@ class _Reader:
             status=run.status,
             summary=Summary.of([run.throughput]) if run.throughput else None,
             notes=(Note(run.note),) if run.note else (),
-            observed=Observed(transport=run.transport or self._assumed.get("transport")),
+            observed=Observed(transport=run.transport or self._hints.assume.get("transport")),
             log=str(path),
+            origin=(origin,),
         )
 
     def _supplied(self, settings: Mapping[str, Scalar]) -> dict[str, Scalar]:
@@ -197,10 +210,10 @@ def _qualified(path: Path, series: str) -> str:
 def _decoded(data: bytes, path: Path) -> str:
     """Text with plain line ends and spaces, from any encoding that editors and shells write."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise _Unrecognised(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
+        raise Unrecognised(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
     match = charset_normalizer.from_bytes(data, threshold=ANY_MESS, cp_isolation=ENCODINGS).best()
     if match is None:
-        raise _Unrecognised(
+        raise Unrecognised(
             f"{path} is not text in an encoding that scaler reads. Save it as UTF-8."
         )
     text = str(match)

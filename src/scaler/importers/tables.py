@@ -1,118 +1,214 @@
-"""A table's rows as results."""
+"""A table as results, each with the sentences that say what was taken and what was assumed."""
 
-import logging
-import re
-import typing
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
-from scaler.errors import UsageError, suggest
+from scaler.errors import UsageError
 from scaler.importers import numbers
-from scaler.importers.grids import Grid
-from scaler.importers.numbers import DecimalMark
-from scaler.importers.vocabulary import is_setting, key_of, settings_from
-from scaler.results.columns import DERIVED, OBSERVED
-from scaler.results.notes import Flag, Note
+from scaler.importers.grids import Grid, Line
+from scaler.importers.hints import Hints, option
+from scaler.importers.layout import Layout, RateColumn, Unclear, layout_of
+from scaler.importers.rows import TableRow
+from scaler.importers.vocabulary import is_setting, key_of, words_of
 from scaler.results.pooling import merge_runs
-from scaler.results.result import DEVICE, Observed, Result, Summary
-from scaler.results.sample import Status
+from scaler.results.result import Result, known
+from scaler.stats.scaling import curve_of
 
-T = TypeVar("T")
-
-_STATUSES: dict[str, Status] = {
-    **{status: status for status in typing.get_args(Status)},
-    **dict.fromkeys(("fail", "error", "crash", "crashed"), "failed"),
-    "out of memory": "oom",
-}
-_UNKNOWN = ("", "-", "--", "–", "—", "?", "n/a", "#n/a", "na", "nan", "null")
-_FIGURES = ("mean", "mean_per_gpu", "std", "max", "min")
-_DERIVED_FLAGS = (
-    Flag.NOISY,
-    Flag.OUTLIER,
-    Flag.UNSETTLED,
-)  # they are raised again from the figures
-_OBSERVED_TYPES = typing.get_type_hints(Observed)
-
-log = logging.getLogger(__name__)
+_UNKNOWN = ("", "-", "--", "–", "—", "/", "?", "n/a", "#n/a", "na", "nan", "null")
+_FIGURES = ("mean", "std", "max", "min", "speedup", "efficiency")
+_LABELS = ("run", "nodes", "per_node", "series", "data_type", "total_batch")
+_BATCHES = ("batch_size", "global_batch_size")
 
 
-def read_grid(
-    grid: Grid, name: str, series: str, assumed: Mapping[str, str], mark: DecimalMark | None
-) -> list[Result]:
-    """`assumed` fills the cells that the table leaves out. `name` is the file's, for errors."""
-    keys = _keys(grid, name)
-    given = {**assumed, **{key_of(key) or key: value for key, value in grid.stated.items()}}
-    rows = []
-    for line, cells in grid.lines:
-        own = {k: c for k, c in zip(keys, cells, strict=True) if k and c.lower() not in _UNKNOWN}
-        rows.append(_Row(name, line, given | own))
-    if grid.has_decimal_point:
-        mark = "point"
-    mark = mark or numbers.decimal_mark(_figures(rows))
-    unit = "examples" if any("example" in h.lower() for h in grid.headings) else "images"
-    extras = _telling_extras(rows, [key for key in keys if key and key_of(key) is None], name)
-    results = [replace(row, mark=mark).result(series, unit, extras) for row in rows]
-    if not any("series" in row.cells for row in rows):
-        results = _without_implied_global_batch(results)
-    if "run" in keys and all(r.summary is None or r.summary.std is None for r in results):
-        return merge_runs(results)
-    _refuse_twins(results, rows)
-    return results
+def read_grid(grid: Grid, series: str, subject: str, hints: Hints) -> list[Result]:
+    """`subject` is how a sentence names the table."""
+    return _Table(grid, hints).read(series, subject)
 
 
-def _keys(grid: Grid, name: str) -> list[str | None]:
-    """Each column's key, its own heading if scaler does not know it, or None to ignore it."""
-    keys: list[str | None] = []
-    for index, heading in enumerate(grid.headings):
-        key = key_of(heading) or heading or None
-        column = [cells[index] for _, cells in grid.lines]
-        if key == "gpus" and column and all(cell[:1].isalpha() for cell in column):
-            key = DEVICE  # `GPU: V100`
-        if key in keys and key is not None and key not in DERIVED:
-            other = grid.headings[keys.index(key)]
-            raise UsageError(
-                f"{name}: the columns {other!r} and {heading!r} both give {key}. Remove one."
+class _Table:
+    def __init__(self, grid: Grid, hints: Hints) -> None:
+        self._grid, self._hints = grid, hints
+        self._layout: Layout = layout_of(grid, hints)
+        self._remarks: list[str] = []
+        self._unused = list(self._layout.unused)
+
+    def read(self, series: str, subject: str) -> list[Result]:
+        rows = self._rows()
+        extras = self._extra_settings(rows)
+        results = [row.result(series, extras) for row in rows]
+        if not self._grid.is_own:
+            results = self._with_batches_understood(results)
+            self._refuse_times_called_speed(results)
+        if self._layout.column_of("run") is not None and not any(
+            result.summary and result.summary.std is not None for result in results
+        ):
+            results = merge_runs(results)
+        else:
+            _refuse_twins(results, rows)
+        if self._grid.is_own:
+            return results
+        origin = (" ".join([self._taken(subject, rows), *self._remarks, *self._left_out()]),)
+        return [replace(result, origin=origin) for result in results]
+
+    def _rows(self) -> list[TableRow]:
+        grid, layout = self._grid, self._layout
+        given = {**self._hints.assume, **{key_of(k) or k: v for k, v in grid.stated.items()}}
+        rows = []
+        for line, cells in self._with_merged_cells():
+            own = {key: cells[i] for i, key in layout.keys.items() if _is_filled(cells[i])}
+            for column in layout.rates:
+                rate = {"mean": cells[column.index]} if _is_filled(cells[column.index]) else {}
+                rows.append(
+                    TableRow(grid.name, line, {**given, **own, **column.settings, **rate}, column)
+                )
+        figures = (row.cells[key] for row in rows for key in _FIGURES if key in row.cells)
+        mark = "point" if grid.has_decimal_point else self._hints.decimal
+        mark = mark or numbers.decimal_mark(figures)
+        rates = "".join(row.cells.get("mean", "") for row in rows)
+        if mark is None and grid.is_markup and "," in rates and "." not in rates:
+            # A spreadsheet saves 5,000 in its user's locale, but a README means five thousand.
+            mark = "point"
+            self._remarks.append("Assumed that commas group thousands (else --decimal comma).")
+        return [replace(row, mark=mark) for row in rows]
+
+    def _with_merged_cells(self) -> Iterator[Line]:
+        """Blank cells at the start of a row repeat those above them."""
+        keys, above, repeated = self._layout.keys, list[str](), False
+        for line, cells in self._grid.rows():
+            for index in range(0 if self._grid.is_own else len(above)):
+                if cells[index] or index not in keys or keys[index] in _FIGURES:
+                    break
+                cells[index] = above[index]
+                repeated = repeated or bool(above[index])
+            above = cells
+            yield line, cells
+        if repeated:
+            self._remarks.append("Assumed that blank cells at a row's start repeat those above.")
+
+    def _extra_settings(self, rows: Sequence[TableRow]) -> set[str]:
+        """The unknown columns that are settings. One that is new on every row is an outcome."""
+        layout = self._layout
+        extras = {key for key in layout.keys.values() if key_of(key) is None} | {"column"}
+        lines = [row.cells for row in rows if row.column is layout.rates[0]]
+        values = {i: len({cells.get(layout.keys[i]) for cells in lines}) for i in layout.unknown}
+        outcomes = [index for index, count in values.items() if count == len(lines) > 1]
+        kept = extras - {layout.keys[index] for index in outcomes}
+        labels = {
+            tuple(
+                item
+                for item in cells.items()
+                if item[0] in (*_LABELS, *kept) or is_setting(item[0])
             )
-        keys.append(key)
-    return keys
-
-
-def _figures(rows: Sequence["_Row"]) -> Iterator[str]:
-    keys = (*_FIGURES, "speedup", "efficiency")
-    return (row.cells[key] for row in rows for key in keys if key in row.cells)
-
-
-def _telling_extras(rows: Sequence["_Row"], extras: list[str], name: str) -> list[str]:
-    """The unknown columns that are settings. One with a new value on every row is an outcome."""
-    outcomes = [key for key in extras if len({row.cells.get(key) for row in rows}) == len(rows)]
-    kept = [key for key in extras if key not in outcomes]
-    labels = {"run", "nodes", "per_node", "series", "data_type", "total_batch", *kept}
-    labelled = {
-        tuple(item for item in row.cells.items() if item[0] in labels or is_setting(item[0]))
-        for row in (rows if outcomes else ())
-    }
-    if not outcomes or len(labelled) < len(rows):
+            for cells in (lines if outcomes else ())
+        }
+        if outcomes and len(labels) == len(lines):
+            self._unused += outcomes
+            extras = kept
+        for index, count in values.items():
+            if count > 1 and layout.keys[index] in extras:
+                self._remarks.append(
+                    f"Assumed that {layout.keys[index]!r} is a setting, which keeps rows apart "
+                    f"(else {option('ignore', index, self._grid.headings)})."
+                )
         return extras
-    log.warning("%s: not using the column %s.", name, ", ".join(map(repr, outcomes)))
-    return kept
 
-
-def _without_implied_global_batch(results: list[Result]) -> list[Result]:
-    """A global batch means strong scaling only if it is the thing that the table holds fixed."""
-    totals, batches = (
-        {result.settings.get(key) for result in results}
-        for key in ("global_batch_size", "batch_size")
-    )
-    if len(totals) < len(batches):
+    def _with_batches_understood(self, results: list[Result]) -> list[Result]:
+        """A trial is one curve whether its table lists the batch of a device or of the job."""
+        totals, batches = ({r.settings.get(key) for r in results} for key in reversed(_BATCHES))
+        if totals != {None}:  # that means strong scaling only if the table holds it fixed
+            is_strong = len(totals) < len(batches)
+            return results if is_strong else [_with(r, global_batch_size=None) for r in results]
+        index = self._layout.column_of("batch_size")
+        sizes = [size for r in results if isinstance(size := r.settings.get("batch_size"), int)]
+        if index is None or len(sizes) < len(results) or _longest_curve(results) > 1:
+            return results
+        pairs = list(zip(results, sizes, strict=True))
+        heading = self._grid.headings[index]
+        is_vague = index not in self._hints.meanings(self._grid.headings) and not any(
+            word in words_of(heading) for word in ("per", "local", "micro")
+        )
+        weak = [_with(r, batch_size=size // r.gpus) for r, size in pairs if size % r.gpus == 0]
+        if is_vague and len(weak) == len(results) and _longest_curve(weak) > 1:
+            self._remarks.append(
+                f"Assumed that {heading!r} is the whole job's, since it grows with the count "
+                f"(else {option('batch_size', index, self._grid.headings)})."
+            )
+            if self._layout.rates[0].meaning == "step_time":
+                return [
+                    replace(r, summary=r.summary and r.summary.scaled(1 / r.gpus)) for r in weak
+                ]
+            return weak
+        strong = [_with(result, global_batch_size=size * result.gpus) for result, size in pairs]
+        if _longest_curve(strong) > 1:
+            self._remarks.append("Rows with the same batch for the whole job are one trial.")
+            return strong
         return results
-    return [
-        replace(r, settings={k: v for k, v in r.settings.items() if k != "global_batch_size"})
-        for r in results
-    ]
+
+    def _refuse_times_called_speed(self, results: Sequence[Result]) -> None:
+        column, headings = self._layout.rates[0], self._grid.headings
+        if words_of(column.heading) != "speed" or column.index in self._hints.meanings(headings):
+            return
+        points = sorted((r.gpus, r.summary.mean) for r in results if r.summary)
+        if points and points[0][0] < points[-1][0] and points[0][1] > points[-1][1]:
+            raise Unclear(
+                f"gives {column.heading!r} no unit, and it falls as devices are added, as a time "
+                f"would. If it is the time of the same work in every row, add "
+                f"{option('total_time', column.index, headings)}; if it is a rate, add "
+                f"{option('throughput', column.index, headings)}"
+            )
+
+    def _taken(self, subject: str, rows: Sequence[TableRow]) -> str:
+        layout, headings = self._layout, self._grid.headings
+        rates: dict[str, list[str]] = {}
+        for column in layout.rates:
+            units = (row.named_unit for row in rows if row.column is column)
+            said = _described(column, next(filter(None, units), None))
+            rates.setdefault(said, []).append(repr(column.heading))
+        parts = [f"{', '.join(names)} as {said}" for said, names in rates.items()]
+        keys = ["gpus"] if layout.column_of("gpus") is not None else ["nodes", "per_node"]
+        counts = [repr(headings[i]) for i in map(layout.column_of, keys) if i is not None]
+        if "gpus" in layout.rates[0].settings:
+            parts.append("the device count from the heading")
+        elif counts:
+            parts.append(f"{' × '.join(counts)} as the device count")
+        return f"From {subject}, took {', and '.join(parts)}."
+
+    def _left_out(self) -> Iterator[str]:
+        if self._unused:
+            headings = (repr(self._grid.headings[index]) for index in sorted(self._unused))
+            yield f"Not used: {', '.join(headings)}."
 
 
-def _refuse_twins(results: Sequence[Result], rows: Sequence["_Row"]) -> None:
+def _described(column: RateColumn, unit: str | None) -> str:
+    if column.is_time:
+        what = "a step" if column.meaning == "step_time" else "one run of the same work"
+        return f"the time of {what}, in {column.time_unit or 'seconds unless a cell has a unit'}"
+    rate = f"{unit}/sec" if unit else "images/sec (assumed; else --set unit=NAME)"
+    if column.rate.scale != 1:
+        rate = f"{column.rate.scale:,.0f}s of {rate}"
+    return (
+        f"one device's {rate}, multiplied by the count"
+        if column.is_per_device
+        else f"the whole job's {rate}"
+    )
+
+
+def _is_filled(cell: str) -> bool:
+    return cell.lower() not in _UNKNOWN
+
+
+def _with(result: Result, **changes: int | None) -> Result:
+    return replace(result, settings=known({**result.settings, **changes}))
+
+
+def _longest_curve(results: Sequence[Result]) -> int:
+    counts: dict[Hashable, set[int]] = {}
+    for result in results:
+        counts.setdefault(curve_of(result), set()).add(result.gpus)
+    return max(map(len, counts.values()))
+
+
+def _refuse_twins(results: Sequence[Result], rows: Sequence[TableRow]) -> None:
     seen: dict[Hashable, tuple[int | None, int]] = {}
     for result, row in zip(results, rows, strict=True):
         # 1 × 8 and 2 × 4 are two trials. But `nodes` 1 and 2 beside `gpus` 8 may mean 8 and 16.
@@ -122,112 +218,10 @@ def _refuse_twins(results: Sequence[Result], rows: Sequence["_Row"]) -> None:
         if line == row.line:
             continue
         problem = (
-            "the same settings. Add a column that tells them apart, or a `run` column if they are "
-            "single runs of one trial"
+            "the same settings. Name a column that tells them apart with --column setting=HEADING, "
+            "or with --column run=HEADING if they are single runs of one trial"
             if nodes == result.observed.nodes
-            else "one device count on different numbers of nodes. Give a gpus_per_node column"
+            else "one device count on different numbers of nodes. "
+            "If the count is per node, add --column gpus_per_node=HEADING"
         )
         raise UsageError(f"{row.name}, lines {line} and {row.line}, have {problem}.")
-
-
-@dataclass(frozen=True)
-class _Row:
-    name: str
-    line: int
-    cells: Mapping[str, str]
-    mark: DecimalMark | None = None
-
-    def result(self, series: str, unit: str, extras: Sequence[str]) -> Result:
-        gpus, nodes = self._devices()
-        texts = {k: text for k, text in self.cells.items() if is_setting(k) or k in extras}
-        if "data_type" in self.cells:
-            texts.setdefault("data", self.cells["data_type"])
-        texts["gpus"] = str(gpus)
-        if total := self._count("global_batch_size") or self._count("total_batch"):
-            texts["global_batch_size"] = str(total)
-            if total % gpus == 0:
-                texts.setdefault("batch_size", str(total // gpus))
-        if self.cells.get("batch_size", "max") != "max":
-            texts["batch_size"] = str(self._count("batch_size"))
-        status, summary, reason = self._outcome(gpus)
-        notes = Note.all_in(self.cells.get("note", reason))
-        return Result(
-            series=self.cells.get("series", series),
-            settings=settings_from(texts),
-            status=status,
-            summary=summary,
-            unit=self.cells.get("unit", unit),
-            notes=tuple(note for note in notes if note.flag not in _DERIVED_FLAGS),
-            observed=Observed(**self._observed(), nodes=nodes),
-        )
-
-    def _devices(self) -> tuple[int, int | None]:
-        nodes, per_node = self._count("nodes"), self._count("per_node")
-        if product := re.fullmatch(r"(\d{1,6}) ?[×xX*] ?(\d{1,6})", self.cells.get("gpus", "")):
-            nodes, per_node = (self._parsed("gpus", numbers.count, n) for n in product.groups())
-        elif gpus := self._count("gpus"):
-            if nodes and gpus % nodes:
-                raise self._error(
-                    f"{gpus} devices cannot be the total of {nodes} nodes. If the "
-                    "count is per node, name its column gpus_per_node"
-                )
-            return gpus, nodes
-        if not per_node:
-            raise self._error("no device count. Fill in its `gpu` cell, or add --set gpus=N")
-        return (nodes or 1) * per_node, nodes
-
-    def _outcome(self, gpus: int) -> tuple[Status, Summary | None, str]:
-        """The status, the figures, and a reason for a row that gives neither."""
-        word = self.cells.get("status", "ok").lower()
-        if word not in _STATUSES:
-            raise self._error(f"unknown status {word!r}. {suggest(word, _STATUSES)[:-1]}")
-        key = "mean" if "mean" in self.cells else "mean_per_gpu"
-        text = self.cells.get(key, "")
-        if (status := _STATUSES.get(text.lower(), _STATUSES[word])) != "ok":
-            return status, None, ""
-        if not text:
-            return "skipped", None, "the table has no figure"
-        mean_text, spread_text = numbers.split_spread(text)
-        mean = self._parsed(key, numbers.number, mean_text)
-        if mean == 0:
-            return "failed", None, "the table gives a throughput of 0"
-        std, highest, lowest = map(self._number, ("std", "max", "min"))
-        if std is None and spread_text:
-            std = self._parsed(key, numbers.number, spread_text)
-        # Published figures are rounded, but a misread mark is out by a factor of a thousand.
-        if not (lowest or mean) / 1.05 <= mean <= (highest or mean) * 1.05:
-            raise self._error(f"the mean, {mean:g}, is not between min and max. Check that line")
-        samples = self._count("samples")
-        factor = 1 if key == "mean" else gpus
-        spread = [None if samples == 1 else std, highest, lowest]
-        std, highest, lowest = (None if value is None else value * factor for value in spread)
-        return "ok", Summary(mean * factor, std, highest, lowest, samples), ""
-
-    def _observed(self) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key in self.cells.keys() & set(OBSERVED) - {"nodes"}:
-            text, kind = self.cells[key], typing.get_args(_OBSERVED_TYPES[key])[0]
-            if kind is str:
-                values[key] = text
-            elif key == "rank_ms":
-                # A list is text to a spreadsheet, so it keeps the points that scaler wrote.
-                listed = replace(self, mark="point" if " " in text else self.mark)
-                values[key] = tuple(listed._parsed(key, numbers.number, t) for t in text.split())
-            elif not text.endswith("%"):
-                values[key] = kind(self._parsed(key, numbers.number, text))
-        return values
-
-    def _number(self, key: str) -> float | None:
-        return self._parsed(key, numbers.number, self.cells[key]) if key in self.cells else None
-
-    def _count(self, key: str) -> int | None:
-        return self._parsed(key, numbers.count, self.cells[key]) if key in self.cells else None
-
-    def _parsed(self, key: str, parse: Callable[[str, DecimalMark | None], T], text: str) -> T:
-        try:
-            return parse(text, self.mark)
-        except ValueError as error:
-            raise self._error(f"{key} {text[:40]!r} {error}") from None
-
-    def _error(self, message: str) -> UsageError:
-        return UsageError(f"{self.name}, line {self.line}: {message}.")

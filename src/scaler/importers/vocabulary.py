@@ -17,37 +17,25 @@ SETTINGS = (*_PLAIN, "mode", "all_reduce_spec", "xla", "amp", DEVICE)
 # So may any key that starts with one of these, such as `model.loss`.
 DOTTED = (*{name.split(".")[0] + "." for name in IN_TRIAL.keys() - _PLAIN.keys()}, *ENVIRONMENT)
 
-RATE = r"(?:images?|imgs?|samples?|examples?)[ _]*(?:/|per|_)[ _]*(?:s|secs?|seconds?)"
-
 _ALIASES = {
-    "gpus": "gpu num_gpus n_gpus ngpus gpu_num gpu_count number_of_gpus num_devices cpu_devices"
-    " device_count nodes_x_gpus nodes_x_cpu_devices",
-    "nodes": "num_nodes node_num node_count number_of_nodes",
-    "per_node": "gpus_per_node gpu_per_node gpu_num_per_node devices_per_node",
-    "batch_size": "batch batchsize batch_size_per_device batch_size_per_gpu batch_per_gpu"
-    " per_gpu_batch_size per_device_batch_size",
-    "total_batch": "total_batch_size global_batch",
-    "mean": "throughput avg average speed rate total_rate mean_rate throughput_rate speed_rate"
-    " avg_rate average_rate mean_throughput mean_std rate_std",
-    "mean_per_gpu": "rate_per_gpu rate_per_device throughput_per_gpu throughput_rate_per_gpu",
-    "std": "stdev stddev std_dev sd standard_deviation std_rate",
-    "max": "maximum max_rate",
-    "min": "minimum min_rate",
+    "gpus": "gpu ngpus world_size cpu_devices nodes_x_gpus nodes_x_cpu_devices",
+    "std": "stdev stddev std_dev sd standard_deviation",
+    "max": "maximum",
+    "min": "minimum",
     "samples": "n runs num_samples repeats",
     "run": "sample repeat repetition",
     "model": "network net model_name",
     "ps_server": "local_parameter_device",
     "layout": "data_format",
     "note": "notes comment comments remarks",
-    DEVICE: "device gpu_name gpu_type gpu_model",
+    DEVICE: "device gpu_name gpu_type gpu_model accelerator",
     "speedup": "speed_up",
     "efficiency": "scaling_efficiency",
     "ci_low": "95_ci ci",
     "flops_per_device": "gflop_per_s_per_device",
-    "images_per_joule": "images_per_j examples_per_j",
 }
 _KEYS = {
-    **{key: key for key in (*COLUMNS, *SETTINGS, *_ALIASES)},
+    **{key: key for key in (*COLUMNS, *SETTINGS, *_ALIASES, "per_node", "total_batch")},
     **{alias: key for key, aliases in _ALIASES.items() for alias in aliases.split()},
 }
 _STRATEGIES = {
@@ -67,14 +55,46 @@ _WORDS = {
 }
 
 
+_DEVICE = r"(?:gpu|device|card|chip|accelerator|npu|rank)"
+_NUMBER_OF = r"(?:(?:total |number |num |no |n |of )*)"
+_COUNTED = r"(?: (?:number|num|count|used))?"
+_BATCH = r"(?:train |training )?(?:mini ?)?(?:batch ?size|batch|bs)"
+_PHRASES = {
+    "per_node": rf"{_NUMBER_OF}{_DEVICE}s?{_COUNTED} per (?:node|machine|host)",
+    "gpus": rf"{_NUMBER_OF}{_DEVICE}s?{_COUNTED}",
+    "nodes": rf"{_NUMBER_OF}node(?:s?{_COUNTED})|{_NUMBER_OF}(?:machines|hosts)",
+    "batch_size": rf"(?:per {_DEVICE} |local |micro ?)?{_BATCH}(?: per {_DEVICE})?",
+    "total_batch": rf"(?:total|global|effective) {_BATCH}|{_BATCH} (?:total|global)",
+    "images_per_joule": r".+ per j",
+}
+_OUTCOME = re.compile(
+    r"\b(?:scaling|scalability|speed ?up|acceleration|efficiency|gain|ratio|improvement|relative"
+    r"|time|latency|duration|memory|mem|loss|accuracy|acc|top ?[15]|[mh]fu|[kmgtp]?flops?|percent"
+    r"|utili[sz]ation|cost|price|throughput|per (?:s|sec|second))\b"
+)
+
+
+def words_of(heading: str) -> str:
+    """In lower case with single spaces, and with words for the signs that carry a meaning."""
+    text = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", heading)).lower()
+    for sign, word in {"×": "x", "/": "per", "%": "percent", "±": "mean"}.items():
+        text = text.replace(sign, f" {word} ")
+    return " ".join(re.findall(r"[^\W_]+", text))
+
+
 @functools.lru_cache(maxsize=4096)
 def key_of(heading: str) -> str | None:
-    """What a column with this heading holds; None if scaler does not know it."""
-    if heading.lower().startswith(DOTTED):
+    """What a column with this heading holds; None if scaler does not know it. See also `rates`."""
+    if heading.lower().startswith(DOTTED) and " " not in heading:
         return heading.lower() if heading.isupper() or heading.istitle() else heading
-    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower().replace("×", " x ")
-    words = re.sub(RATE + r"(?![a-z])", " rate ", words).replace("/", " per ")
-    return _KEYS.get("_".join(re.findall(r"[^\W_]+", words)))
+    words = words_of(heading)
+    phrased = (key for key, phrase in _PHRASES.items() if re.fullmatch(phrase, words))
+    return _KEYS.get(words.replace(" ", "_")) or next(phrased, None)
+
+
+def is_outcome(heading: str) -> bool:
+    """Whether an unknown heading names something that was measured or worked out."""
+    return _OUTCOME.search(words_of(heading)) is not None
 
 
 def is_setting(key: str) -> bool:

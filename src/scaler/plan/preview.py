@@ -16,7 +16,7 @@ from scaler.results.sample import Sample
 from scaler.serial import Scalar
 from scaler.settings import tagged
 from scaler.stats.stopping import MIN_SAMPLES
-from scaler.units import duration
+from scaler.units import counted, duration
 
 ALWAYS_SHOWN = ("framework", "model", "strategy", "gpus", "batch_size")
 SHARED = ("hardware", "precision", "compile", "layout", "data", *tagged(Tag.DURATION))
@@ -47,7 +47,7 @@ def preview(plan: Plan) -> str:
     devices = " and ".join(sorted({str(trial.hardware["device"]) for trial in kinds.values()}))
     stated = [key for key in SHARED if key not in shown and columns[key][0] is not None]
     shared = " ".join(f"{key}={columns[key][0]}" for key in stated)
-    summary = f"{len(rows)} trials, {skipped} of them skipped, on {devices}."
+    summary = f"{counted(len(rows), 'trial')}, {skipped} of them skipped, on {devices}."
     return "\n".join([*table, "", summary, shared, str(estimate), *cautions(list(kinds.values()))])
 
 
@@ -117,7 +117,7 @@ class _Estimate:
 
     def __str__(self) -> str:
         missing, unknown = self._missing, self._unknown
-        text = f"{'At least ' if self._is_open_ended else ''}{missing} samples to take."
+        text = f"{'At least ' if self._is_open_ended else ''}{counted(missing, 'sample')} to take."
         if not missing:
             return text
         if unknown == missing:

@@ -3,12 +3,13 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from scaler.results.columns import CLASSIC_DATA, COLUMNS, guard_formula
 from scaler.results.notes import joined
 from scaler.results.result import DEVICE, Observed, Result, Summary
 from scaler.serial import Scalar
+from scaler.stats.comparison import Comparison
 from scaler.stats.diagnosis import PARTS, Diagnosis
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
@@ -36,6 +37,8 @@ def record(row: Row) -> dict[str, Scalar]:
         recommended=bool(row.verdict and row.verdict.recommended),
         series=result.series,
         unit=result.unit,
+        measured_on=result.measured_on,
+        sweep_command=result.commands[-1] if result.commands else None,
         more_samples=row.more_samples,
         step_ms=result.step_ms,
         examples_per_update=result.examples_per_update,
@@ -48,6 +51,8 @@ def record(row: Row) -> dict[str, Scalar]:
         cells.update(_limits("speedup", scaling.speedup))
         cells.update(_limits("efficiency", scaling.efficiency))
         cells.update(baseline_gpus=scaling.baseline_gpus, efficient_gpus=scaling.efficient_gpus)
+    if row.common:
+        cells.update(common_efficiency=row.common.efficiency.value)
     if row.diagnosis:
         cells.update(_diagnosed(row.diagnosis))
     return cells
@@ -102,3 +107,32 @@ def _limits(name: str, interval: Interval) -> dict[str, Scalar]:
 
 def _listed(values: Sequence[float]) -> str | None:
     return " ".join(f"{value:.6g}" for value in values) or None
+
+
+def change_records(comparison: Comparison) -> Iterator[dict[str, Scalar]]:
+    """A flat record for each matched trial, then for each trial that only one side has."""
+    for change in comparison.changes:
+        ratio = change.ratio
+        cells = _limits("change", ratio) if ratio else {}
+        yield _sides(change.outcome, change.old, change.new) | {
+            **{name: value - 1 for name, value in cells.items() if isinstance(value, float)},
+            "regression": change.is_regression,
+            "partly_failed": change.failed_samples is not None,
+        }
+    yield from (_sides("only in OLD", result, None) for result in comparison.only_old)
+    yield from (_sides("only in NEW", None, result) for result in comparison.only_new)
+
+
+def _sides(outcome: str, old: Result | None, new: Result | None) -> dict[str, Scalar]:
+    result = new or old
+    assert result is not None
+    return {
+        "outcome": outcome,
+        "regression": False,
+        "partly_failed": False,
+        **dict.fromkeys(("change", "change_low", "change_high")),
+        "old_mean": old.summary.mean if old and old.summary else None,
+        "new_mean": new.summary.mean if new and new.summary else None,
+        "unit": result.unit,
+        **{_RENAMED.get(key, key): value for key, value in result.settings.items()},
+    }

@@ -33,7 +33,7 @@ def lines(comparison: Comparison) -> Iterator[terminal.Line]:
     for heading, items in _lists(comparison).items():
         yield from terminal.paragraph(heading, items)
     yield "", ""
-    yield _conclusion(comparison), "bold"
+    yield from terminal.wrapped([_conclusion(comparison)], "bold")
 
 
 def to_markdown(comparison: Comparison) -> str:
@@ -57,6 +57,7 @@ def to_json(comparison: Comparison) -> str:
         return {
             "outcome": change.outcome,
             "regression": change.is_regression,
+            "partly_failed": change.failed_samples is not None,
             **dict(zip(("change", "change_low", "change_high"), changes, strict=True)),
             "old": side(change.old),
             "new": side(change.new),
@@ -129,10 +130,16 @@ def _lists(comparison: Comparison) -> dict[str, list[str]]:
     keys = split_settings([*matched, *comparison.only_old, *comparison.only_new])[1]
     broken = [change.new for change in comparison.changes if change.outcome == "broken"]
     return {
+        "What was read": list(dict.fromkeys(printable(s) for r in matched for s in r.origin)),
         "What differs": differences,
         "Stopped working": [
             printable(f"{_named(r, keys)}: {': '.join((r.status, *map(str, r.notes)))}")
             for r in broken
+        ],
+        "Partly failed in NEW": [
+            printable(f"{_named(change.new, keys)}: {change.failed_samples.text}")
+            for change in comparison.changes
+            if change.failed_samples
         ],
         "Only in OLD": _all_named(comparison.only_old, keys),
         "Only in NEW": _all_named(comparison.only_new, keys),
@@ -153,4 +160,9 @@ def _conclusion(comparison: Comparison) -> str:
         return "No trial matches."
     counts = Counter(change.outcome for change in comparison.changes)
     tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _MEANINGS if outcome in counts)
-    return f"{counted(len(comparison.changes), 'matched trial')}: {tally}."
+    text = f"{counted(len(comparison.changes), 'matched trial')}: {tally}."
+    if partly := sum(change.failed_samples is not None for change in comparison.changes):
+        text += f" Some of NEW's samples failed in {counted(partly, 'trial')}."
+    if comparison.missing:
+        text += f" NEW lacks {counted(len(comparison.missing), 'trial')}."
+    return text

@@ -7,8 +7,7 @@ from typing import Any
 
 import jinja2
 
-from scaler import __version__
-from scaler.report import sentences, tables
+from scaler.report import conclusion, glossary, grid, sentences, tables
 from scaler.report.plots import charts
 from scaler.report.sections import Report, Section
 from scaler.report.wording import devices, spelled
@@ -38,10 +37,9 @@ def to_html(report: Report, nodes: Mapping[str, Any]) -> str:
             _view(section) | {"charts": drawn.get(id(section), [])} for section in report.sections
         ],
         charts_left_out=len(first_charts) > MAX_CHARTS,
-        commands=list(dict.fromkeys(c for row in report.rows for c in row.result.commands)),
         nodes={name: json.dumps(inventory, indent=1) for name, inventory in nodes.items()},
         text=sentences,
-        version=__version__,
+        signature=glossary.signature(),
     )
 
 
@@ -56,10 +54,15 @@ def _view(section: Section) -> dict[str, Any]:
         "hardware": section.hardware,
         "warning": sentences.warning(section),
         "settings": [f"{key}={spelled(value)}" for key, value in section.headline_settings.items()],
-        "recommendations": sentences.recommendations(section),
+        "answers": conclusion.answers(section),
+        "grid": grid.grid_of(section).table if section.measured else None,
+        "caption": grid.caption(section),
+        "origins": sentences.origins(section),
         "advice": sentences.advice(section),
         "table": tables.throughput_table(section, section.rows, brief=False),
-        "legend": sentences.legend(section),
+        "terms": glossary.terms(section),
+        "provenance": glossary.provenance(section),
+        "commands": glossary.commands(section),
         "split": tables.split_table(section),
         "exchange": tables.exchange_table(section),
         "failures": failures,

@@ -1,8 +1,11 @@
 """The tables for a paper. They need `\\usepackage{booktabs}`."""
 
-from scaler.report import sentences
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from scaler.report import conclusion, glossary, grid, sentences
 from scaler.report.sections import Report, Section
-from scaler.report.tables import Table, split_table, throughput_table
+from scaler.report.tables import Cell, Table, split_table, throughput_table
 from scaler.report.wording import spelled
 
 _ESCAPES = str.maketrans(
@@ -16,48 +19,79 @@ _ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         "±": r"$\pm$",
         "×": r"$\times$",
+        "·": r"$\cdot$",
+        "→": r"$\to$",
+        "[": "{[}",  # after a line break, a bracket or a star would be read as its argument
+        "*": "{*}",
     }
 )
 
 
-def to_latex(report: Report) -> str:
+def to_latex(report: Report, details: bool = False) -> str:
     floats = []
     for section in report.sections:
-        table = throughput_table(section, section.rows, brief=True)
-        floats.append(_float(table, _caption(section)))
+        heading = f"{section.title} on {section.hardware}."
+        answers = conclusion.answers(section)
+        caption = [heading, sentences.warning(section), *(_answer(each) for each in answers)]
+        table = grid.grid_of(section).table
+        floats.append(_float(table, " ".join(filter(None, caption)), _notes(section, details)))
+        if details:
+            long = throughput_table(section, section.rows, brief=True)
+            floats.append(_float(long, f"{heading} Every trial."))
         if split := split_table(section):
-            floats.append(_float(split, f"{section.title}. {sentences.SPLIT_CAPTION}."))
-    return "\n\n".join([r"% Needs \usepackage{booktabs}.", *floats]) + "\n"
+            floats.append(_float(split, f"{heading} {sentences.SPLIT_CAPTION}."))
+    opening = rf"% Needs \usepackage{{booktabs}}. {glossary.signature()}"
+    return "\n\n".join([opening, *floats]) + "\n"
 
 
-def _caption(section: Section) -> str:
+def _answer(answer: conclusion.Answer) -> str:
+    return " ".join([answer.text, *answer.commands])
+
+
+def _notes(section: Section, details: bool) -> list[str]:
     shared = ", ".join(f"{spelled(k)}={spelled(v)}" for k, v in section.headline_settings.items())
-    heading = f"{section.title} on {section.hardware}" + f" ({shared})" * bool(shared)
-    remarks = [
-        sentences.warning(section),
-        *sentences.legend(section),
-        *sentences.flag_legend(section),
+    entries = [
+        *([("Settings", shared)] if shared else []),
+        *glossary.terms(section, with_long_table=details),
+        *glossary.provenance(section),
+        *(("Command", command) for command in glossary.commands(section)),
     ]
-    return " ".join([f"{heading}.", *filter(None, remarks)])
+    return [grid.caption(section), *sentences.origins(section), *map(": ".join, entries)]
 
 
-def _float(table: Table, caption: str) -> str:
+def _float(table: Table, caption: str, notes: Sequence[str] = ()) -> str:
     alignment = "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [
         r"\begin{table}",
         r"\centering\small",
-        rf"\caption{{{caption.translate(_ESCAPES)}}}",
+        rf"\caption{{{_escaped(caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        _line([column.heading for column in table.columns]),
+        _line(_escaped(column.heading) for column in table.columns),
         r"\midrule",
-        *(_line([cell.text for cell in cells]) for cells in table.lines),
+        *(line for cells in table.lines for line in _row(cells)),
         r"\bottomrule",
         r"\end{tabular}",
-        r"\end{table}",
     ]
-    return "\n".join(lines)
+    if notes:
+        lines += [
+            r"\par\smallskip\raggedright\footnotesize",
+            *(rf"{_escaped(n)}\par" for n in notes),
+        ]
+    return "\n".join([*lines, r"\end{table}"])
 
 
-def _line(texts: list[str]) -> str:
-    return " & ".join(text.translate(_ESCAPES) for text in texts) + r" \\"
+def _row(cells: Sequence[Cell]) -> Iterator[str]:
+    yield _line(
+        rf"\textbf{{{_escaped(c.text)}}}" if c.is_chosen else _escaped(c.text) for c in cells
+    )
+    for texts in itertools.zip_longest(*(cell.below for cell in cells), fillvalue=""):
+        yield _line(rf"{{\scriptsize {_escaped(text)}}}" if text else "" for text in texts)
+
+
+def _line(texts: Iterable[str]) -> str:
+    return " & ".join(texts) + r" \\"
+
+
+def _escaped(text: str) -> str:
+    return text.translate(_ESCAPES).replace("--", "-{}-")  # two hyphens would become a dash

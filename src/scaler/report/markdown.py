@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from scaler.report import sentences
+from scaler.report import conclusion, glossary, grid, sentences
 from scaler.report.sections import Report, Section
 from scaler.report.tables import Cell, Column, Table, exchange_table, split_table, throughput_table
 from scaler.report.wording import listed, spelled
@@ -16,20 +16,27 @@ _MACHINE = ("hardware", DEVICE, "hardware.cores", "hardware.gpus_per_node", "har
 
 def to_markdown(report: Report) -> str:
     blocks = [block for section in report.sections for block in _section(section) if block]
-    return "\n\n".join(["# Scaling", *(blocks or [sentences.EMPTY])]) + "\n"
+    return "\n\n".join(["# Scaling", *(blocks or [sentences.EMPTY]), glossary.signature()]) + "\n"
 
 
 def _section(section: Section) -> Iterator[str]:
     yield f"## {escaped(section.title)} on {escaped(section.hardware)}"
     if warning := sentences.warning(section):
         yield f"**{warning}**"
-    yield bullets(sentences.recommendations(section))
+    for answer in conclusion.answers(section):
+        yield escaped(answer.text)
+        yield from map(_code, answer.commands)
+    if section.measured:
+        yield pipe_table(grid.grid_of(section).table)
+        yield escaped(grid.caption(section))
     named = {key: section.shared.get(key) for key in ("model", "gpus", *_MACHINE)}
-    shared = {"series": section.rows[0].result.series, **named, **section.headline_settings}
-    spans = (_code(f"{spelled(k)}={spelled(v)}") for k, v in shared.items() if v is not None)
+    shared = {"series": section.rows[0].result.series, "unit": section.unit}
+    settings = {**shared, **named, **section.headline_settings}
+    spans = (_code(f"{spelled(k)}={spelled(v)}") for k, v in settings.items() if v is not None)
     yield f"Settings: {' '.join(spans)}"
+    yield bullets(sentences.origins(section))
+    yield "### Every trial"
     yield pipe_table(throughput_table(section, section.rows, brief=False))
-    yield escaped(" ".join(sentences.legend(section)))
     if split := split_table(section):
         yield f"### {sentences.SPLIT_CAPTION}"
         yield pipe_table(split)
@@ -41,16 +48,31 @@ def _section(section: Section) -> Iterator[str]:
             f"- {escaped(evidence)}" + (f" Try {listed(map(_code, tests), 'or')}." if tests else "")
             for evidence, tests in advice
         )
+    if terms := glossary.terms(section):
+        yield "### Terms"
+        yield _entries(terms)
+    yield "### Source"
+    commands = (f"- **Command**: {_code(command)}" for command in glossary.commands(section))
+    yield "\n".join([_entries(glossary.provenance(section)), *commands])
+
+
+def _entries(entries: Sequence[glossary.Entry]) -> str:
+    return "\n".join(f"- **{escaped(term)}**: {escaped(meaning)}" for term, meaning in entries)
 
 
 def pipe_table(table: Table) -> str:
     columns = []
     for column in _with_intervals(table.columns):
-        texts = [escaped(text) for text in (column.heading, *(c.text for c in column.cells))]
-        width = max(3, *map(len, texts)) if column is not table.columns[-1] else 3
+        texts = [escaped(column.heading), *map(_cell, column.cells)]
+        width = max(3, *map(len, texts)) if column.heading != "note" else 3
         heading, *cells = (t.rjust(width) if column.numeric else t.ljust(width) for t in texts)
         columns.append([heading, "-" * (width - 1) + (":" if column.numeric else "-"), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
+
+
+def _cell(cell: Cell) -> str:
+    text = f"**{escaped(cell.text)}**" if cell.is_chosen else escaped(cell.text)
+    return " · ".join([text, *map(escaped, cell.below)])
 
 
 def _with_intervals(columns: Sequence[Column]) -> Iterator[Column]:

@@ -21,7 +21,7 @@ from scaler.errors import UsageError
 from scaler.report.sections import Report, Section
 from scaler.report.wording import devices, variant
 from scaler.stats.diagnosis import PARTS
-from scaler.stats.inference import Interval
+from scaler.stats.inference import Interval, rate_interval
 from scaler.stats.rows import Row
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "os^Dv<P"
 HATCHES = ("", "////", "....", "xxxx")
 MAX_BARS = 24
+DODGE = 0.016  # between neighbouring curves, as a share of the chart's width
+HEADROOM = 1.2
 
 # Inches. Margins are worked out here because matplotlib's layout engines draw everything twice.
 WIDTH, LINE, CHARACTER = 5.2, 0.2, 0.072
@@ -85,11 +87,12 @@ def charts(section: Section) -> Iterator[Chart]:
 
 
 def _panels(section: Section) -> Iterator[Sequence[list[Row]]]:
-    """The curves of each line chart. Where one chart cannot hold all, rivals stay together."""
+    """The curves of each line chart. Where one cannot hold all, the strategies stay together."""
     curves = [curve for curve in section.curves if len(curve) > 1]
-    apart = section.outer if len(curves) > len(COLOURS) else ()
     panels: dict[str, list[list[Row]]] = {}
     for curve in curves:
+        others = [key for key in section.line_keys(curve[0]) if key != "strategy"]
+        apart = others if len(curves) > len(COLOURS) and "strategy" in section.varying else ()
         panels.setdefault(variant(curve[0].result, apart), []).append(curve)
     for panel in panels.values():
         yield from _batches(panel, len(COLOURS))
@@ -129,61 +132,75 @@ def _styled() -> Iterator[None]:
 
 
 def _throughput(section: Section, curves: Sequence[list[Row]]) -> Figure:
-    axes, counts, legend = _lines(section, curves, lambda row: row.throughput)
+    axes, counts, legend = _lines(section, curves, _ranked_rate)
     # One ideal, from the fastest baseline: a line for each curve would bury the data.
-    per_device = max(c[0].throughput.value / c[0].result.gpus for c in curves if c[0].throughput)
-    (ideal,) = axes.plot(counts, [per_device * n for n in counts], "--", color="grey", zorder=1)
-    axes.set_ylim(bottom=0)
-    axes.set_ylabel(f"{section.unit}/sec")
+    per_device = max(_ranked_rate(curve[0]).value / curve[0].result.gpus for curve in curves)
+    between = np.geomspace(counts[0], counts[-1])
+    (ideal,) = axes.plot(between, per_device * between, "--", color="grey", zorder=1)
+    # The data set the height, so that the ideal leaves the chart where scaling is poor.
+    axes.set_ylim(0, HEADROOM * max(_ranked_rate(row).value for curve in curves for row in curve))
+    axes.set_ylabel(f"{curves[0][0].ranked.unit}/sec")
     axes.yaxis.set_major_formatter(_THOUSANDS)
-    _ticks(axes, [n for n in counts if n == counts[0] or n > counts[-1] / 12])
     return _finish(section, axes, 2.6, [*legend, (ideal, "ideal")])
 
 
 def _efficiency(section: Section, curves: Sequence[list[Row]]) -> Figure:
-    axes, counts, legend = _lines(
-        section, curves, lambda row: row.scaling.efficiency if row.scaling else None
-    )
+    axes, _, legend = _lines(section, curves, _common_efficiency)
     ideal = axes.axhline(1, linestyle="--", color="grey", zorder=1)
-    highest = max(row.scaling.efficiency.value for c in curves for row in c if row.scaling)
-    axes.set_xscale("log", base=2)
-    axes.set_ylim(0, 1.15 * highest)
-    axes.set_ylabel("efficiency")
+    highest = max(_common_efficiency(row).value for curve in curves for row in curve)
+    axes.set_ylim(0, HEADROOM * max(highest, 1))
+    axes.set_ylabel("efficiency, as in the grid")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _ticks(axes, counts)
     return _finish(section, axes, 2.6, [*legend, (ideal, "ideal")])
 
 
+def _ranked_rate(row: Row) -> Interval:
+    assert row.ranked.summary is not None
+    return rate_interval(row.ranked.summary)
+
+
+def _common_efficiency(row: Row) -> Interval:
+    assert row.common is not None
+    return row.common.efficiency
+
+
 def _lines(
-    section: Section, curves: Sequence[list[Row]], value: Callable[[Row], Interval | None]
+    section: Section, curves: Sequence[list[Row]], value: Callable[[Row], Interval]
 ) -> tuple[Axes, list[int], Legend]:
     axes, legend = Figure().add_subplot(), Legend()
-    for curve, colour, marker in zip(curves, COLOURS, MARKERS, strict=False):
-        points = [point for row in curve if (point := value(row))]
+    counts = sorted({row.result.gpus for curve in curves for row in curve})
+    # Each curve is a little to one side of the count, so that error bars do not hide each other.
+    steps = np.arange(len(curves)) - (len(curves) - 1) / 2
+    shifts = (counts[-1] / counts[0]) ** (DODGE * steps)
+    for curve, shift, colour, marker in zip(curves, shifts, COLOURS, MARKERS, strict=False):
+        points = [value(row) for row in curve]
         drawn = axes.errorbar(
-            [row.result.gpus for row in curve],
+            [row.result.gpus * shift for row in curve],
             [point.value for point in points],
             yerr=_errors(points),
             color=colour,
             marker=marker,
             markersize=4.5,
             linewidth=1.3,
-            capsize=2.5,
+            elinewidth=0.8,
+            capsize=1.5,
         )
-        steady = [k for k in section.varying if len({variant(r.result, [k]) for r in curve}) == 1]
-        first = curve[0].result
-        legend.append((drawn[0], variant(first, steady or ["strategy"]) or "measured"))
+        name = variant(curve[0].result, section.line_keys(curve[0]) or ["strategy"])
+        legend.append((drawn[0], name or "measured"))
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(counts, [str(count) for count in counts])
+    axes.minorticks_off()
     axes.set_xlabel(f"{section.noun}s")
     axes.grid(axis="y")
-    return axes, sorted({row.result.gpus for curve in curves for row in curve}), legend
+    return axes, counts, legend
 
 
 def _bars(section: Section, rows: Sequence[Row]) -> Figure:
     axes = Figure().add_subplot()
-    points = [row.throughput for row in rows if row.throughput]
+    points = [_ranked_rate(row) for row in rows]
     values = [point.value for point in points]
     axes.barh(range(len(rows)), values, 0.65, xerr=_errors(points), color=COLOURS[5], capsize=2.5)
-    return _finish_rows(section, axes, rows, f"{section.unit}/sec", [])
+    return _finish_rows(section, axes, rows, f"{rows[0].ranked.unit}/sec", [])
 
 
 def _split(section: Section, rows: Sequence[Row]) -> Figure:
@@ -222,11 +239,6 @@ def _errors(points: Sequence[Interval]) -> list[list[float]]:
         [np.nan if point.low is None else point.value - point.low for point in points],
         [np.nan if point.high is None else point.high - point.value for point in points],
     ]
-
-
-def _ticks(axes: Axes, counts: Sequence[int]) -> None:
-    axes.set_xticks(counts, [str(count) for count in counts])
-    axes.minorticks_off()
 
 
 def _finish_rows(

@@ -9,9 +9,9 @@ from scaler.declaring import Tag
 from scaler.report.wording import device_noun, printable, spelled, variant
 from scaler.results.result import DEVICE, ENVIRONMENT, VARIABLES, Result
 from scaler.serial import Scalar
-from scaler.settings import is_unremarkable, tagged
+from scaler.settings import SHIPPED, is_unremarkable, tagged
 from scaler.stats.rows import Options, Row, analyse
-from scaler.stats.scaling import curve_of
+from scaler.stats.scaling import curve_of, follows_count
 from scaler.units import counted
 
 _LEADING = tagged(Tag.LEADING)
@@ -30,6 +30,10 @@ class Section:
     @property
     def unit(self) -> str:
         return self.rows[0].result.unit
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.rows[0].axes
 
     @cached_property
     def measured(self) -> list[Row]:
@@ -64,6 +68,10 @@ class Section:
     def label(self, row: Row) -> str:
         return variant(row.result, self.varying)
 
+    def line_keys(self, row: Row) -> list[str]:
+        """The varying settings that stay the same along the row's curve."""
+        return [key for key in self.varying if key not in follows_count(row.result)]
+
 
 @dataclass(frozen=True)
 class Report:
@@ -75,19 +83,8 @@ class Report:
 
 
 def build(results: Sequence[Result], options: Options) -> Report:
-    # Ranking by model or by hardware needs those side by side.
-    apart = ["mode"]
-    if "model" not in options.by:
-        apart.append("model")
-    if "hardware" not in options.by and DEVICE not in options.by:
-        apart += ["hardware", DEVICE]
     series = {name: at for at, name in enumerate(dict.fromkeys(r.series for r in results))}
-    groups: dict[Hashable, list[Row]] = {}
-    for row in analyse(results, options):
-        result = row.result
-        key = (result.series, result.unit, *map(result.settings.get, apart))
-        groups.setdefault(key, []).append(row)
-    sections = [_section(rows, options, len(series) > 1) for rows in groups.values()]
+    sections = [_section(rows, options, len(series) > 1) for rows in analyse(results, options)]
     sections.sort(key=lambda s: (series[s.rows[0].result.series], s.title, s.hardware))
     return Report(tuple(sections))
 
@@ -100,7 +97,7 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
     if name_series:
         title += f" in {printable(rows[0].result.series)}"
     # Rivals end up side by side: the same variant and count, then the axis.
-    outer = [key for key in varying if key not in options.by and key != "strategy"]
+    outer = [key for key in varying if key not in rows[0].axes and key != "strategy"]
     if "global_batch_size" in shared or "global_batch_size" in varying:
         outer = [key for key in outer if key != "batch_size"]
     if "effective_batch_size" in shared or "effective_batch_size" in varying:
@@ -112,8 +109,9 @@ def _section(rows: list[Row], options: Options, name_series: bool) -> Section:
 def headline(results: Sequence[Result], shared: Mapping[str, Scalar]) -> dict[str, Scalar]:
     """The shared settings that a reader needs, without the model's whole definition."""
     hidden = {"model", "hardware", "gpus", *tagged(Tag.DEFINITION)}
-    if shared.get("model") == "custom":  # that name says nothing about it
-        hidden -= {"model.factory", "model.input_shape"}
+    hidden -= {"model.input_shape"}  # any model can be given another
+    if not str(shared.get("model.factory")).startswith(SHIPPED):  # then its name says little
+        hidden -= {"model.factory"}
     if all("strategy" in result.settings for result in results):
         hidden |= set(tagged(Tag.STRATEGY)) - {"strategy"}
     return {
@@ -165,16 +163,18 @@ def _key_order(key: str) -> tuple[int, bool, str]:
 
 
 def _position(result: Result, outer: Sequence[str], varying: Sequence[str]) -> tuple[object, ...]:
-    name = result.strategy or ""
-    position = result.traits.position or math.inf
     return (
-        [_sortable(result.settings.get(key)) for key in outer],
-        (result.gpus, result.observed.nodes or 1, result.is_control, position, name),
-        [_sortable(result.settings.get(key)) for key in varying],
+        [sortable(result.settings.get(key)) for key in outer],
+        (result.place, strategy_order(result)),
+        [sortable(result.settings.get(key)) for key in varying],
     )
 
 
-def _sortable(value: Scalar) -> tuple[float, str]:
+def strategy_order(result: Result) -> tuple[bool, float, str]:
+    return result.is_control, result.traits.position or math.inf, result.strategy or ""
+
+
+def sortable(value: Scalar) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (float("inf"), spelled(value))
 
 

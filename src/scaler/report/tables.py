@@ -8,6 +8,7 @@ from scaler.report import wording
 from scaler.report.sections import Section
 from scaler.results.notes import Flag, joined
 from scaler.results.result import Result
+from scaler.stats.conclusions import is_a_choice
 from scaler.stats.diagnosis import PARTS
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
@@ -18,6 +19,8 @@ class Cell(NamedTuple):
     text: str = ""
     number: float | None = None  # what it sorts by
     hint: str = ""  # its 95% interval, for the formats that have room
+    below: tuple[str, ...] = ()  # further lines, in the grid
+    is_chosen: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,23 +52,24 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         return Column(heading, [cell(row) for row in rows])
 
     unit, seen = section.unit, [row.result.observed for row in rows]
+    own = [row.scaling for row in rows]
     scaling = [
-        figures(
-            "speed-up", lambda r: _ratio(r.scaling.speedup, ".2f", "×") if r.scaling else Cell()
-        ),
-        figures(
-            "efficiency", lambda r: _ratio(r.scaling.efficiency, ".1%") if r.scaling else Cell()
-        ),
+        Column("speed-up", [_ratio(s.speedup, "{:.2f}×") if s else Cell() for s in own]),
+        Column("efficiency", [_ratio(s.efficiency, "{:.0%}") if s else Cell() for s in own]),
     ]
+    if len(section.curves) > 1:
+        common = [_ratio(r.common.efficiency, "{:.0%}") if r.common else Cell() for r in rows]
+        scaling.append(Column("common efficiency", common))
     accumulates = any(row.result.settings.get("accumulate", 1) != 1 for row in rows)
     columns = [
         *([figures("examples/update", _update)] if accumulates else []),
         figures(f"{unit}/sec", _throughput),
         figures("n", _samples),
         *(scaling if section.scales else []),
-        text_column("verdict", [_verdict(row) for row in rows]),
+        text_column("verdict", [verdict_of(row) for row in rows]),
     ]
     extras = [
+        Column("peak memory", [_memory(each.peak_memory_bytes) for each in seen]),
         figures("cost/million", lambda row: _number(row.cost_per_million)),
         Column(f"{unit}/J", [_number(each.images_per_joule) for each in seen]),
         text_column("worst link", [each.worst_link for each in seen]),
@@ -79,7 +83,7 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
             text_column("note", [joined(row.notes) for row in rows]),
         ]
     columns += [replace(column, role="extra") for column in extras]
-    return _table(section, rows, columns, [bool(r.verdict and r.verdict.recommended) for r in rows])
+    return _table(section, rows, columns, [is_chosen(row) for row in rows])
 
 
 def split_table(section: Section) -> Table | None:
@@ -88,9 +92,7 @@ def split_table(section: Section) -> Table | None:
     found = [row.diagnosis for row in rows if row.diagnosis]
     if not rows:
         return None
-    places = wording.decimals(min(each.step_ms for each in found))
-    if min(each.step_ms for each in found) >= 100:
-        places = 0
+    places = max(wording.decimals(min(each.step_ms for each in found)), 0)
     columns = [Column("step", [Cell(f"{d.step_ms:,.{places}f}", d.step_ms) for d in found])]
     for part in PARTS:
         if any(each.parts[part].value for each in found):
@@ -148,8 +150,11 @@ def text_column(heading: str, texts: Sequence[str | None]) -> Column:
 def _number(value: float | None, scale: float = 1.0) -> Cell:
     if value is None:
         return Cell()
-    value *= scale
-    return Cell(f"{value:,.{wording.decimals(abs(value))}f}", value)
+    return Cell(wording.figure(value * scale), value * scale)
+
+
+def _memory(count: int | None) -> Cell:
+    return Cell(wording.memory(count), count) if count else Cell()
 
 
 def throughput_cell(result: Result) -> Cell:
@@ -170,14 +175,14 @@ def _samples(row: Row) -> Cell:
 
 def _throughput(row: Row) -> Cell:
     cell = throughput_cell(row.result)
-    if row.throughput is None:
+    if row.throughput is None or row.result.summary is None:
         return cell
-    form = f",.{wording.decimals(row.throughput.value)}f"
-    return cell._replace(hint=wording.limits(row.throughput, form))
+    places = wording.supported(row.throughput.value, row.result.summary.std)
+    return cell._replace(hint=wording.limits(row.throughput, lambda v: wording.rounded(v, places)))
 
 
-def _ratio(ratio: Interval, form: str, suffix: str = "") -> Cell:
-    return Cell(f"{ratio.value:{form}}{suffix}", ratio.value, wording.limits(ratio, form))
+def _ratio(ratio: Interval, form: str) -> Cell:
+    return Cell(form.format(ratio.value), ratio.value, wording.limits(ratio, form.format))
 
 
 def _margin(part: Interval, places: int) -> Cell:
@@ -187,10 +192,18 @@ def _margin(part: Interval, places: int) -> Cell:
     return Cell(text, part.value)
 
 
-def _verdict(row: Row) -> str | None:
-    if row.verdict:
-        return f"{row.verdict.word} *" if row.verdict.recommended else row.verdict.word
-    return "control" if row.result.is_control and row.result.summary else None
+def is_chosen(row: Row) -> bool:
+    """Whether people are told to use it."""
+    verdict = row.verdict
+    return bool(verdict and verdict.recommended and verdict.is_decided and is_a_choice(row))
+
+
+def verdict_of(row: Row) -> str | None:
+    if row.verdict is None:
+        return "control" if row.result.is_control and row.result.summary else None
+    if row.verdict.unsettled:
+        return "unsettled"
+    return f"{row.verdict.word} *" if is_chosen(row) else row.verdict.word
 
 
 def _flags(row: Row) -> str:

@@ -1,7 +1,7 @@
 """Numbers and names as every format spells them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from scaler.results.result import Result, Summary
 from scaler.serial import Scalar
@@ -20,23 +20,49 @@ def spelled(value: Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else printable(str(value))
 
 
-def decimals(value: float) -> int:
-    """Two, as in the published tables, unless that gives under three digits or over seven."""
-    if value >= 100_000:
-        return 0
-    return 2 if value >= 1 or value <= 0 else 2 - math.floor(math.log10(value))
+def decimals(value: float, digits: int = 3) -> int:
+    """The places that give `value` so many significant digits. Below zero, they are tens."""
+    return digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+
+
+def rounded(value: float, places: int) -> str:
+    return f"{round(value, places):z,.{max(places, 0)}f}"
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """A figure whose spread is unknown."""
+    return rounded(value, max(decimals(value, digits), 0))
+
+
+def supported(value: float, spread: float | None) -> int:
+    """The places that `spread` supports: its first digit, and its second if `value` is short."""
+    if not spread:
+        return max(decimals(value, 4), 0)
+    places = min(decimals(spread, 2), max(decimals(spread, 1), decimals(value), 0))
+    return min(places, max(decimals(value, 6), 0))
+
+
+def mean(summary: Summary) -> str:
+    if summary.std is None and summary.samples is None:  # a published figure keeps its own digits
+        text = rounded(summary.mean, max(decimals(summary.mean), 2))
+        return text.rstrip("0").rstrip(".")
+    return rounded(summary.mean, supported(summary.mean, summary.std))
 
 
 def mean_and_std(summary: Summary) -> str:
-    places = decimals(summary.mean)
-    mean = f"{summary.mean:,.{places}f}"
-    return mean if summary.std is None else f"{mean} ± {summary.std:,.{places}f}"
+    if summary.std is None:
+        return mean(summary)
+    return f"{mean(summary)} ± {rounded(summary.std, supported(summary.mean, summary.std))}"
 
 
-def limits(interval: Interval, form: str) -> str:
+def limits(interval: Interval, spell: Callable[[float], str]) -> str:
     if interval.low is None or interval.high is None:
         return ""
-    return f"{interval.low:{form}} to {interval.high:{form}}"
+    return f"{spell(interval.low)} to {spell(interval.high)}"
+
+
+def memory(count: int) -> str:
+    return f"{figure(count / 2**30)} GiB" if count >= 2**30 else f"{figure(count / 2**20)} MiB"
 
 
 def percent(fraction: float) -> str:

@@ -21,10 +21,12 @@ DERIVED = (
         for limit in ("", "_low", "_high")
     ),
     *("bottleneck", "rank_compute_ms", "allreduce_bytes_per_s", "examples_per_update"),
+    "common_efficiency",
 )
 OBSERVED = tuple(field.name for field in dataclasses.fields(Observed))
 _OF_THE_NODES = ("nodes", "worst_link", "images_per_joule", "utilisation")
-COLUMNS = tuple(dict.fromkeys((*_CLASSIC, *DERIVED, *_OF_THE_NODES, *OBSERVED, "series", "unit")))
+_ORIGIN = ("measured_on", "sweep_command", "series", "unit")
+COLUMNS = tuple(dict.fromkeys((*_CLASSIC, *DERIVED, *_OF_THE_NODES, *OBSERVED, *_ORIGIN)))
 CLASSIC_DATA = {"synthetic": "synth", "imagefolder": "real", "loader": "real", "replay": "synth"}
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

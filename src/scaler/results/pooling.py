@@ -67,14 +67,18 @@ def pool(samples: Iterable[Sample], series: str) -> list[Result]:
     """Results in the order of their first samples. The record is never in memory as a whole."""
     versions: dict[str, list[_Trial]] = {}  # of each trial, as the files that it reads changed
     trials: list[_Trial] = []
-    for sample in samples:
+    for position, sample in enumerate(samples):
+        if sample.purpose not in ("measure", "reuse"):
+            continue
+        earlier = versions.setdefault(sample.trial, [])
+        trial = next((each for each in reversed(earlier) if each.agrees_with(sample)), None)
         if sample.purpose == "measure":
-            earlier = versions.setdefault(sample.trial, [])
-            trial = next((each for each in reversed(earlier) if each.agrees_with(sample)), None)
             if trial is None:
                 earlier.append(trial := _Trial(sample))
                 trials.append(trial)
             trial.add(sample)
+        if trial:
+            trial.recency = max(trial.recency, (sample.started, position))
     versions.clear()
     _name_changed_files(trials)
     _name_blank_variables(trials)
@@ -156,6 +160,7 @@ class _Trial:
         self.readings: list[Reading] = []
         self.failures: list[tuple[Status, str]] = []
         self.log: str | None = None
+        self.date, self.recency = "", ("", 0)
         self.commands: dict[str, None] = {}
         self.remarks: dict[Note, None] = {}  # the notes of samples that were measured
         self.facts: list[Facts] = []
@@ -168,6 +173,7 @@ class _Trial:
 
     def add(self, sample: Sample) -> None:
         self.files.update(sample.files)
+        self.date = max(self.date, sys.intern(sample.started.partition("T")[0]))
         if sample.command:
             self.commands[sys.intern(sample.command)] = None
         if sample.measurement is None:
@@ -237,6 +243,8 @@ class _Trial:
             log=self.log,
             commands=tuple(self.commands),
             stated_traits=self.traits,
+            measured_on=self.date or None,
+            recency=self.recency,
         )
 
     def _observed(self) -> Observed:

@@ -35,6 +35,11 @@ class Summary:
         std = math.sqrt(math.fsum((value - mean) ** 2 for value in values) / count)
         return cls(mean, std if count > 1 else None, max(values), min(values), count)
 
+    def scaled(self, factor: float) -> Self:
+        spread = (self.std, self.max, self.min)
+        std, highest, lowest = (None if value is None else value * factor for value in spread)
+        return type(self)(self.mean * factor, std, highest, lowest, self.samples)
+
 
 @dataclass(frozen=True)
 class Observed(Facts):
@@ -76,10 +81,18 @@ class Result:
     log: str | None = None  # of the latest sample that failed
     commands: tuple[str, ...] = ()
     stated_traits: Traits | None = None  # only a record states them
+    measured_on: str | None = None  # the date of its latest sample, in UTC
+    recency: tuple[str, int] = ("", 0)  # when a sweep last asked for it, and where in the record
+    origin: tuple[str, ...] = ()  # sentences on what an import took from a file, and assumed
 
     @property
     def gpus(self) -> int:
         return int(self.settings["gpus"] or 0)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its devices, and the nodes that they are spread over."""
+        return self.gpus, self.observed.nodes or 1
 
     @property
     def strategy(self) -> str | None:

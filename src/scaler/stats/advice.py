@@ -34,12 +34,26 @@ def advise(rows: Sequence[Row]) -> Iterator[Advice]:
         for row in rows
         if row.result.observed.parameters and row.scaling and not row.result.is_control
     ]
-    own.sort(key=lambda row: (_efficiency(row), -row.result.gpus))
+    # A row's own efficiency has its own baseline, so it cannot say which row is the worst.
+    own.sort(key=lambda row: (row.common.efficiency.value if row.common else 1, -row.result.gpus))
     for rule in _RULES:
         for row in own:
             if finding := rule(row):
-                yield Advice(row, finding[0], tuple(finding[1]))
+                evidence, overrides = finding
+                new = (each for each in overrides if not _is_measured(each, row.result, rows))
+                yield Advice(row, evidence, tuple(new))
                 break
+
+
+def _is_measured(override: str, result: Result, rows: Sequence[Row]) -> bool:
+    """Whether the table already holds what `override` would add, on as many devices."""
+    beside = [row.result for row in rows if row.result.summary and row.result.gpus == result.gpus]
+    beside = [other for other in beside if not other.is_control]
+    if override == _rival(result):
+        return any(other.traits.all_reduces for other in beside)
+    key, _, values = override.partition("=")
+    held = {str(other.settings.get(key)).removesuffix(".0") for other in beside}
+    return held.issuperset(values.split(","))
 
 
 def _communication(row: Row) -> _Finding:
@@ -111,7 +125,7 @@ def _unclear(row: Row) -> _Finding:
 def _unexplained(row: Row) -> _Finding:
     if row.diagnosis or _efficiency(row) >= POOR_EFFICIENCY:
         return None
-    return f"efficiency is {_efficiency(row):.0%}, and control trials can say why", ["explain=true"]
+    return f"{_kept(row)}, and control trials can say why", ["explain=true"]
 
 
 def _hot_spot(row: Row) -> _Finding:
@@ -132,7 +146,7 @@ def _slow_link(row: Row) -> _Finding:
     link = row.result.observed.worst_link
     if not _exchange_hurts(row):
         return None
-    evidence = f"efficiency is {_efficiency(row):.0%} and the worst link"
+    evidence = f"{_kept(row)}, and the worst link"
     if link == "NET":
         return f"{evidence} is the network", ["compression=none,fp16", "accumulate=1,4"]
     if link in SLOW_LINKS:
@@ -209,6 +223,12 @@ def _throttling(row: Row) -> _Finding:
 
 def _efficiency(row: Row) -> float:
     return row.scaling.efficiency.value if row.scaling else 1.0
+
+
+def _kept(row: Row) -> str:
+    """A row's own efficiency, in words that cannot be taken for the grid's figure."""
+    fewest = row.scaling.baseline_gpus if row.scaling else 1
+    return f"each device keeps {_efficiency(row):.0%} of its speed on {fewest}"
 
 
 def _exchange_hurts(row: Row) -> bool:

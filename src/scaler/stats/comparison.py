@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from scaler.declaring import Tag
+from scaler.errors import UsageError, suggest
+from scaler.results.notes import Flag, Note
 from scaler.results.result import DEVICE, ENVIRONMENT, EXAMPLE_UNITS, Result
 from scaler.serial import Scalar
 from scaler.settings import tagged
 from scaler.stats.flags import NOISY
 from scaler.stats.inference import Interval, holm, mean_of, ratio
-from scaler.stats.verdicts import axis_keys
+from scaler.stats.rivals import axis_keys
 
 Outcome = Literal["slower", "faster", "same", "unsettled", "unknown", "broken", "fixed", "not run"]
 
@@ -32,6 +34,11 @@ class Change:
     def is_regression(self) -> bool:
         return self.outcome in ("slower", "broken")
 
+    @property
+    def failed_samples(self) -> Note | None:
+        """Where NEW's figure leaves out samples that failed."""
+        return next((note for note in self.new.notes if note.flag is Flag.FAILED_SAMPLES), None)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -40,6 +47,37 @@ class Comparison:
     only_new: Sequence[Result]
     differences: Mapping[str, Sequence[tuple[Scalar, Scalar]]]  # by key, in the matched trials
     threshold: float
+    missing: Sequence[Result]  # measured in OLD, in its latest version, and absent from NEW
+
+    @property
+    def has_regression(self) -> bool:
+        return any(change.is_regression for change in self.changes)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a trial is missing, unknown or partly failed, and so may hide a regression."""
+        doubtful = (c.outcome == "unknown" or c.failed_samples for c in self.changes)
+        return bool(self.missing) or any(doubtful)
+
+
+def compare_runs(
+    old: Sequence[Result],
+    new: Sequence[Result],
+    threshold: float,
+    ignore: Sequence[str] = (),
+    is_gate: bool = False,
+) -> Comparison:
+    """Trying an override and comparing the two runs is the usual use. A gate has to be told."""
+    keys = _keys((*old, *new))
+    for key in set(ignore) - keys:
+        raise UsageError(f"cannot ignore {key!r}: no row has it. {suggest(key, keys)}")
+    changed = [key for key in changed_throughout(old, new) if key not in ignore]
+    if changed and is_gate:
+        raise UsageError(
+            f"no trial matches: the two sides differ in {', '.join(changed)}. "
+            f"To compare them anyway, add --ignore {','.join([*ignore, *changed])}."
+        )
+    return compare(old, new, threshold, [*ignore, *changed])
 
 
 def compare(
@@ -67,6 +105,7 @@ def compare(
         only_new=[result for result in new if id(result) not in taken],
         differences=_differences(pairs.values()),
         threshold=threshold,
+        missing=[result for result in waiting[0] if result.summary],
     )
 
 
@@ -92,9 +131,14 @@ def _keys(results: Iterable[Result]) -> set[str]:
 
 
 def _latest(results: Sequence[Result]) -> list[Result]:
-    """Of a trial that one folder holds under several versions, the last one."""
+    """Of a trial that one folder holds under several versions, the one that was run last."""
     versions = {key for key in _keys(results) if key.startswith(_UNDER_TEST)}
-    return list({(r.identity(versions), r.observed.nodes): r for r in results}.values())
+    latest: dict[Hashable, Result] = {}
+    for result in results:
+        key = result.identity(versions), result.observed.nodes
+        if key not in latest or result.recency >= latest[key].recency:
+            latest[key] = result
+    return list(latest.values())
 
 
 def _unique(results: Sequence[Result], keys: Collection[str]) -> dict[Hashable, Result]:

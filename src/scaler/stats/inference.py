@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # scipy.stats has the same functions, and takes a second longer to import.
 from scipy.special import stdtr, stdtrit
@@ -67,6 +67,12 @@ class Interval:
         if self.low is None or self.high is None:
             return Interval(self.value * factor)
         return Interval(self.value * factor, self.low * factor, self.high * factor)
+
+
+def rate_interval(summary: Summary) -> Interval:
+    """The interval of a mean rate. However wide it is, no rate is below zero."""
+    interval = mean_of(summary).interval
+    return interval if interval.low is None else replace(interval, low=max(0.0, interval.low))
 
 
 @functools.lru_cache(maxsize=1024)

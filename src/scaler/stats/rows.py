@@ -1,6 +1,6 @@
 """Results with everything that statistics can add to them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scaler.errors import UsageError, suggest
@@ -8,8 +8,9 @@ from scaler.results.notes import Flag, Note
 from scaler.results.result import Result
 from scaler.stats import flags
 from scaler.stats.diagnosis import Diagnosis, diagnose
-from scaler.stats.inference import Interval, mean_of
-from scaler.stats.scaling import Scaling, cost_per_million, scale
+from scaler.stats.inference import Interval, rate_interval
+from scaler.stats.rivals import families, on_equal_terms, subject_of, swept_axes
+from scaler.stats.scaling import Common, Scaling, cost_per_million, scale, share_baseline
 from scaler.stats.verdicts import Verdict, judge
 
 DEFAULT_THRESHOLD = 0.03
@@ -18,7 +19,7 @@ DEFAULT_MIN_EFFICIENCY = 0.8
 
 @dataclass(frozen=True)
 class Options:
-    by: tuple[str, ...] = ("strategy",)  # the axes along which rows are ranked
+    by: tuple[str, ...] = ()  # the axes along which rows are ranked; with none, the swept ones
     threshold: float = DEFAULT_THRESHOLD  # the least difference that matters
     price: float | None = None  # per GPU-hour
     min_efficiency: float | None = None
@@ -42,46 +43,64 @@ class Options:
 class Row:
     result: Result
     notes: tuple[Note, ...]  # the result's own, then the flags that statistics raise
+    axes: tuple[str, ...]  # along which it is ranked
+    ranked: Result  # the result, in the unit in which it is ranked
     throughput: Interval | None = None
     scaling: Scaling | None = None
+    common: Common | None = None
     verdict: Verdict | None = None
     diagnosis: Diagnosis | None = None
     more_samples: int | None = None  # that would settle a noisy row or an unsettled tie
     cost_per_million: float | None = None
 
 
-def analyse(results: Sequence[Result], options: Options) -> list[Row]:
+def analyse(results: Sequence[Result], options: Options) -> list[list[Row]]:
+    """The rows of each model on each machine of each series."""
     _check_axes(results, options.by)
-    scalings = scale(results, options.efficiency_floor)
-    verdicts = judge(results, options.by, options.threshold)
-    diagnoses = diagnose(results)
     slow_nodes = flags.slow_nodes(results)
+    subjects: dict[Hashable, list[Result]] = {}
+    for result in results:
+        subjects.setdefault(subject_of(result, options.by), []).append(result)
+    return [_rows(subject, options, slow_nodes) for subject in subjects.values()]
+
+
+def _rows(
+    results: Sequence[Result], options: Options, slow_nodes: Mapping[tuple[str, str], float]
+) -> list[Row]:
+    axes = options.by or swept_axes(results)
+    ranked = on_equal_terms(results, axes)
+    verdicts: dict[int, Verdict] = {}
+    common: dict[int, Common] = {}
+    for indices in families(results, axes):
+        family = {index: ranked[index] for index in indices}
+        verdicts |= judge(family, options.threshold)
+        common |= share_baseline(family)
+    scalings, diagnoses = scale(results, options.efficiency_floor), diagnose(results)
     rows = []
     for index, result in enumerate(results):
         if result.summary is None:
-            rows.append(Row(result, result.notes))
+            rows.append(Row(result, result.notes, axes, ranked[index]))
             continue
-        throughput, verdict = mean_of(result.summary).interval, verdicts.get(index)
+        verdict = verdicts.get(index)
         notes = [*result.notes, flags.drift(result)]
         for node in sorted({reading.node for reading in result.readings if reading.node}):
             if behind := slow_nodes.get((result.series, node)):
                 notes.append(Note(f"{node} runs {behind:.0%} behind the others", Flag.SLOW_NODE))
         notes.append(flags.outlier(result.summary))
         if more := flags.samples_to_quieten(result.summary):
-            notes.append(
-                Note(f"about {more} more samples would reach ±{flags.NOISY:.0%}", Flag.NOISY)
-            )
+            notes.append(Note(f"{_about(more)} would reach ±{flags.NOISY:.0%}", Flag.NOISY))
         if verdict and verdict.more_samples:
-            notes.append(
-                Note(f"about {verdict.more_samples} more samples would tell", Flag.UNSETTLED)
-            )
+            notes.append(Note(f"{_about(verdict.more_samples)} would tell", Flag.UNSETTLED))
             more = max(more or 0, verdict.more_samples)
         rows.append(
             Row(
                 result=result,
                 notes=tuple(filter(None, notes)),
-                throughput=throughput,
+                axes=axes,
+                ranked=ranked[index],
+                throughput=rate_interval(result.summary),
                 scaling=scalings[index],
+                common=common[index],
                 verdict=verdict,
                 diagnosis=diagnoses.get(index),
                 more_samples=more,
@@ -89,6 +108,10 @@ def analyse(results: Sequence[Result], options: Options) -> list[Row]:
             )
         )
     return rows
+
+
+def _about(samples: int) -> str:
+    return f"about {samples} more {'sample' if samples == 1 else 'samples'}"
 
 
 def _check_axes(results: Sequence[Result], axes: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """Speed-up, efficiency and cost."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from scaler.results.result import Result
@@ -16,14 +16,43 @@ class Scaling:
     efficient_gpus: int
 
 
-def curve_of(result: Result) -> Hashable:
-    """Equal for results that are one trial at different device counts."""
+@dataclass(frozen=True)
+class Common:
+    """A result against the baseline that it shares with its rivals."""
+
+    baseline: Result
+    efficiency: Interval
+
+
+def follows_count(result: Result) -> list[str]:
+    """The settings in which one trial differs from one device count to the next."""
     varying = ["gpus"]
     if "global_batch_size" in result.settings:
         varying.append("batch_size")
     if "effective_batch_size" in result.settings:
         varying.append("accumulate")
-    return result.identity(varying)
+    return varying
+
+
+def curve_of(result: Result) -> Hashable:
+    """Equal for results that are one trial at different device counts."""
+    return result.identity(follows_count(result))
+
+
+def share_baseline(family: Mapping[int, Result]) -> dict[int, Common]:
+    """By index, each measured result against the fastest rival on the fewest devices."""
+    summaries = {index: result.summary for index, result in family.items() if result.summary}
+    if not summaries:
+        return {}
+    first = min(
+        summaries, key=lambda i: (family[i].is_control, family[i].place, -summaries[i].mean)
+    )
+    shared = {}
+    for index, summary in summaries.items():
+        speedup = Interval(1.0) if index == first else ratio(summary, summaries[first])
+        efficiency = speedup.scaled(family[first].gpus / family[index].gpus)
+        shared[index] = Common(family[first], efficiency)
+    return shared
 
 
 def scale(results: Sequence[Result], min_efficiency: float) -> dict[int, Scaling]:
@@ -34,7 +63,7 @@ def scale(results: Sequence[Result], min_efficiency: float) -> dict[int, Scaling
             curves.setdefault(curve_of(result), []).append(index)
     scalings: dict[int, Scaling] = {}
     for curve in curves.values():
-        curve.sort(key=lambda index: (results[index].gpus, results[index].observed.nodes or 1))
+        curve.sort(key=lambda index: results[index].place)
         points = _scale_curve([results[index] for index in curve], min_efficiency)
         scalings.update(zip(curve, points, strict=True))
     return scalings

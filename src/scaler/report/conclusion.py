@@ -1,0 +1,239 @@
+"""The conclusion that opens a section, in words."""
+
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from scaler.report import wording
+from scaler.report.grid import doubts
+from scaler.report.sections import Section
+from scaler.report.wording import devices, lead, listed, printable, variant
+from scaler.settings import KEYS
+from scaler.stats.conclusions import Conclusion, conclude, rate
+from scaler.stats.rows import Row
+
+MAX_FAMILIES = 3  # with more, the grid is quicker to read than a sentence for each
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    commands: Sequence[str] = ()  # they would settle it
+
+
+def answers(section: Section) -> list[Answer]:
+    """One for each group of rivals. Most sweeps have one group."""
+    conclusions = conclude(section.rows, section.options.threshold)
+    if not conclusions:
+        return [
+            Answer("Only controls were measured." if section.measured else "Nothing was measured.")
+        ]
+    leaders = [conclusion.leader for conclusion in conclusions]
+    apart = [key for key in _differing(section, leaders) if key not in section.axes]
+    found = [_Wording(section, each, apart).answer() for each in conclusions[:MAX_FAMILIES]]
+    if apart:
+        rest = len(conclusions) - len(found)
+        text = f"The grid has {rest} more such groups. " if rest > 1 else ""
+        text = text or ("The grid has one more such group. " if rest else "")
+        keys = printable(",".join(apart))
+        found.append(
+            Answer(
+                f"{text}Rows that differ in {listed(map(printable, apart))} are not ranked "
+                f"together, unless `scaler report` is given --by {keys}."
+            )
+        )
+    return found
+
+
+def _differing(section: Section, rows: Sequence[Row]) -> list[str]:
+    keys = section.line_keys(rows[0])
+    return [key for key in keys if len({variant(row.result, [key]) for row in rows}) > 1]
+
+
+class _Wording:
+    def __init__(self, section: Section, conclusion: Conclusion, apart: Sequence[str]) -> None:
+        self._section, self._conclusion, self._leader = section, conclusion, conclusion.leader
+        self._keys = [key for key in section.line_keys(self._leader) if key not in apart]
+        self._keys = [key for key in self._keys if key in _differing(section, conclusion.family)]
+        self._where = devices(self._leader.result)
+        if context := variant(self._leader.result, apart):
+            self._where += f" with {context}"
+
+    def answer(self) -> Answer:
+        kind = self._conclusion.kind
+        opening = {
+            "alone": self._alone,
+            "no exchange": self._no_exchange,
+            "untested": self._untested,
+            "unsettled": self._unsettled,
+            "tie": self._tie,
+            "winner": self._winner,
+        }[kind]()
+        sentences = [opening, *self._elsewhere(), *self._cost()]
+        if kind in ("alone", "tie", "winner") and (flags := doubts(self._leader)):
+            sentences.append(f"That row is flagged: {listed(flag.label for flag in flags)}.")
+        if kind not in ("untested", "unsettled"):
+            return Answer(" ".join(sentences))
+        wanted = [
+            row.verdict.samples_wanted or 0 for row in self._conclusion.contenders if row.verdict
+        ]
+        samples = max(wanted) if kind == "unsettled" else KEYS["samples"].default
+        commands = _settling(self._conclusion.contenders, samples)
+        if kind == "unsettled":
+            sentences.append(
+                f"About {samples:,} samples of each would settle it{':' if commands else '.'}"
+            )
+        elif commands:
+            sentences.append("More samples would settle it:")
+        return Answer(" ".join(sentences), commands)
+
+    def _alone(self) -> str:
+        if self._name(self._leader):
+            only = f"only {self._name(self._leader)} was measured"
+            return f"On {self._where}, {only}: {self._figures(self._leader)}."
+        text, scaling = (
+            f"On {self._where}, it runs at {self._rate(self._leader)}",
+            self._leader.scaling,
+        )
+        if scaling and scaling.baseline_gpus < self._leader.result.gpus:
+            text += (
+                f", {scaling.speedup.value:.2f} times its speed on {scaling.baseline_gpus} "
+                f"({scaling.efficiency.value:.0%} efficiency)"
+            )
+        return f"{text}."
+
+    def _no_exchange(self) -> str:
+        return (
+            f"On {self._where}, the fastest row runs at {self._figures(self._leader)}. One device "
+            "exchanges no gradients, so it takes gpus=2 or more to choose a strategy."
+        )
+
+    def _untested(self) -> str:
+        rivals = [*self._conclusion.contenders, *self._conclusion.slower]
+        first, *rest = sorted(rivals, key=rate, reverse=True)
+        threshold = self._section.options.threshold
+        level = [row for row in rest if rate(first) < rate(row) * (1 + threshold)]
+        text = (
+            f"There is no verdict, because the noise is unknown. On {self._where}, "
+            f"{self._name(first)} has the highest figure: {self._figures(first)}"
+        )
+        if level:
+            return f"{text}, with {self._names(level)} within {threshold * 100:g}% of it."
+        return f"{text}, {self._lead(first, rest[0])} {self._name(rest[0])}."
+
+    def _unsettled(self) -> str:
+        contenders, slower = self._conclusion.contenders, self._conclusion.slower
+        text = (
+            f"The noise is too large to choose between {self._names(contenders)} on {self._where}."
+        )
+        if slower:
+            text += f" {self._names(slower)} {'is' if len(slower) == 1 else 'are'} slower."
+        return text
+
+    def _tie(self) -> str:
+        conclusion, leader = self._conclusion, self._leader
+        within = f"within {self._section.options.threshold * 100:g}%"
+        others = [row for row in conclusion.contenders if row is not leader]
+        simplicity = leader.result.traits.simplicity
+        is_simplest = simplicity and all(r.result.traits.simplicity != simplicity for r in others)
+        if not conclusion.slower:
+            simplest = f" {self._name(leader)} is the simplest." if is_simplest else ""
+            return (
+                f"On {self._where}, the choice makes no difference: "
+                f"{self._names(conclusion.contenders)} are {within} of each other, at about "
+                f"{self._figures(leader)}.{simplest}"
+            )
+        behind, reason = conclusion.slower[0], ", but is simpler" if is_simplest else ""
+        return (
+            f"On {self._where}, use {self._name(leader)}: {self._figures(leader)}, "
+            f"{self._lead(leader, behind)} {self._name(behind)}. It ties with "
+            f"{self._names(others)} ({within}){reason}."
+        )
+
+    def _winner(self) -> str:
+        leader, second = self._leader, self._conclusion.slower[0]
+        return (
+            f"On {self._where}, use {self._name(leader)}: {self._figures(leader)}, "
+            f"{self._lead(leader, second)} the next, {self._name(second)}."
+        )
+
+    def _elsewhere(self) -> Iterator[str]:
+        """Where the answer for fewer devices really differs."""
+        if fewer := self._conclusion.faster_with_fewer:
+            how = f" with {self._name(fewer)}" if self._name(fewer) else ""
+            yield f"Fewer devices are faster: {self._rate(fewer)} on {devices(fewer.result)}{how}."
+        winners: dict[str, list[Row]] = {}
+        for row in self._conclusion.exceptions:
+            winners.setdefault(self._name(row), []).append(row)
+        for name, rows in winners.items():
+            counts = [*(str(row.result.gpus) for row in rows[:-1]), devices(rows[-1].result)]
+            yield f"On {listed(counts)}, {name} is the fastest."
+
+    def _cost(self) -> Iterator[str]:
+        options, curve = self._section.options, self._conclusion.curve
+        if not (options.price or options.min_efficiency):
+            return
+        subject, floor = self._name(self._leader) or "It", options.efficiency_floor
+        efficient = list(
+            itertools.takewhile(
+                lambda row: row.common and row.common.efficiency.value >= floor, curve
+            )
+        )
+        row = efficient[-1] if efficient else curve[0]
+        if len(curve) == 1:
+            text = f"{subject} ran on {devices(row.result)}"
+        elif efficient:
+            text = f"{subject} keeps {floor:.0%} efficiency up to {devices(row.result)}"
+        else:
+            text = f"{subject} is below {floor:.0%} efficiency even on {devices(row.result)}"
+        if cost := row.cost_per_million:
+            text += f", where a million {row.result.unit} cost {wording.figure(cost)}"
+        yield f"{text}."
+
+    def _name(self, row: Row) -> str:
+        keys = self._keys
+        if self._leader.result.gpus == 1 and keys != ["strategy"]:
+            keys = [key for key in keys if key != "strategy"]
+        return variant(row.result, keys) or ("the unnamed row" if keys else "")
+
+    def _names(self, rows: Sequence[Row]) -> str:
+        return listed(map(self._name, rows), most=5 if len(self._keys) == 1 else 3)
+
+    def _figures(self, row: Row) -> str:
+        if row.common and row.result.gpus > row.common.baseline.gpus:
+            return f"{self._rate(row)} at {row.common.efficiency.value:.0%} efficiency"
+        return self._rate(row)
+
+    @staticmethod
+    def _rate(row: Row) -> str:
+        assert row.ranked.summary is not None
+        return f"{wording.mean(row.ranked.summary)} {row.ranked.unit}/sec"
+
+    @staticmethod
+    def _lead(row: Row, other: Row) -> str:
+        return lead(rate(row) / rate(other) - 1)
+
+
+def _settling(rows: Sequence[Row], samples: int) -> list[str]:
+    """The sweeps that took `rows`, asking for more samples of those rows and of few others."""
+    sweeps: dict[str, list[Row]] = {}
+    for row in rows:
+        if row.result.commands:
+            sweeps.setdefault(row.result.commands[-1], []).append(row)
+    commands = []
+    for command, own in sweeps.items():
+        try:
+            words = shlex.split(command)
+        except ValueError:  # a secret was cut out of it, and a quotation mark with that
+            continue
+        changes = {"samples": str(samples)}
+        # The largest batch is shared by the whole grid, so a smaller grid could get another.
+        if not any(word.startswith("batch_size=") and "max" in word for word in words):
+            changes["gpus"] = str(own[0].result.gpus)
+            if not any(word.startswith(("strategy.", "+strategy.")) for word in words):
+                names = dict.fromkeys(str(row.result.strategy) for row in own)
+                changes |= {"strategy": ",".join(names)} if own[0].result.stated_traits else {}
+        kept = [word for word in words if word.lstrip("+").partition("=")[0] not in changes]
+        commands.append(printable(shlex.join([*kept, *(f"{k}={v}" for k, v in changes.items())])))
+    return commands

@@ -1,0 +1,110 @@
+"""Which rows are rivals: those that do the same work, and differ only along the ranked axes."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from scaler import shipped
+from scaler.declaring import Tag
+from scaler.results.result import DEVICE, EXAMPLE_UNITS, Result
+from scaler.settings import IN_TRIAL, recorded_as, tagged
+from scaler.stats.scaling import follows_count
+
+_NOT_A_CHOICE = {
+    *(Tag.ESSENTIAL, Tag.DEFINITION, Tag.WORK),
+    *(Tag.SOURCE, Tag.CIRCUMSTANCE, Tag.DURATION),
+}
+_SHAPE = "model.input_shape"
+
+
+def subject_of(result: Result, by: Sequence[str]) -> Hashable:
+    """Equal for the rows of one model on one machine, unless `by` sets those side by side."""
+    apart = ["mode"]
+    if "model" not in by:
+        apart.append("model")
+    if "hardware" not in by and DEVICE not in by:
+        apart += ["hardware", DEVICE]
+    return (result.series, result.unit, *map(result.settings.get, apart))
+
+
+def swept_axes(results: Iterable[Result]) -> tuple[str, ...]:
+    """The strategy, and the other choices that differ between rows of one device count."""
+    firsts: dict[int, Result] = {}
+    differing: set[str] = set()
+    for result in results:
+        if not result.is_control:
+            first = firsts.setdefault(result.gpus, result)
+            differing.update(key for key, _ in first.settings.items() ^ result.settings.items())
+    return ("strategy", *sorted(filter(_is_a_choice, differing - set(tagged(Tag.STRATEGY)))))
+
+
+def _is_a_choice(key: str) -> bool:
+    declared = recorded_as(key)
+    return declared is not None and not declared.tags & _NOT_A_CHOICE
+
+
+def axis_keys(axes: Sequence[str]) -> set[str]:
+    return {
+        key for axis in axes for key in (tagged(Tag.STRATEGY) if axis == "strategy" else (axis,))
+    }
+
+
+def on_equal_terms(results: Sequence[Result], axes: Sequence[str]) -> Sequence[Result]:
+    """Where the size of an example is ranked, the rates of what the examples hold."""
+    shapes = [str(result.settings.get(_SHAPE)).split("x") for result in results]
+    is_known = all(size.isdecimal() for shape in shapes for size in shape)
+    if _SHAPE not in axes or results[0].unit not in EXAMPLE_UNITS or not is_known:
+        return results
+    is_text = all(result.settings.get("model.task") == "language" for result in results)
+    return [
+        replace(
+            result,
+            summary=result.summary and result.summary.scaled(math.prod(map(int, shape))),
+            unit="tokens" if is_text else "input values",
+        )
+        for result, shape in zip(results, shapes, strict=True)
+    ]
+
+
+def families(results: Sequence[Result], axes: Sequence[str]) -> Iterator[list[int]]:
+    """The indices of the results that differ only along `axes` and in the device count."""
+    own = axis_keys(axes)
+    present = {key for result in results for key in result.settings}
+    leaders = {key: [axis for axis in axes if _follows(key, axis)] for key in present - own}
+    leaders = {key: followed for key, followed in leaders.items() if followed}
+    ignored = own | leaders.keys()
+    buckets: dict[Hashable, list[int]] = {}
+    for index, result in enumerate(results):
+        if result.status != "skipped":
+            key = result.identity(ignored.union(follows_count(result)))
+            buckets.setdefault(key, []).append(index)
+    for bucket in buckets.values():
+        members = [results[index] for index in bucket]
+        apart = [key for key, followed in leaders.items() if _varies_alone(members, key, followed)]
+        groups: dict[Hashable, list[int]] = {}
+        for index, result in zip(bucket, members, strict=True):
+            values = (result.settings.get(k) for k in apart if k not in follows_count(result))
+            groups.setdefault(tuple(values), []).append(index)
+        yield from groups.values()
+
+
+def _follows(key: str, axis: str) -> bool:
+    """Whether `key` changes with `axis` though nobody asked.
+
+    A framework has its own factory, versions and default for `compile`, for example.
+    """
+    if key.startswith("software."):
+        is_of_a_strategy = key.removeprefix("software.") in shipped.packages()
+        return axis in tagged(Tag.PICKS_SOFTWARE) or (axis == "strategy" and is_of_a_strategy)
+    return key.startswith(f"{axis}.") or (key in IN_TRIAL and axis in IN_TRIAL[key].follows)
+
+
+def _varies_alone(results: Sequence[Result], key: str, followed: Sequence[str]) -> bool:
+    """Whether `key` has several values where the axes that it follows have one."""
+    leading = sorted(axis_keys(followed))
+    seen: dict[Hashable, object] = {}
+    for result in results:
+        value = result.settings.get(key)
+        if seen.setdefault(tuple(map(result.settings.get, leading)), value) != value:
+            return True
+    return False
