@@ -11,6 +11,7 @@ from scaler.importers.grids import Grid, header_score
 from scaler.importers.hints import RATE_MEANINGS, Hints
 from scaler.importers.layout import Unclear
 from scaler.importers.markup import marked_up
+from scaler.importers.numbers import is_figure
 from scaler.importers.rates import names_rate, rate_of
 from scaler.importers.tables import read_grid
 from scaler.importers.vocabulary import key_of
@@ -31,7 +32,18 @@ def find_grids(text: str, name: str) -> list[Grid]:
     else:
         lines = text.split("\n")
         grids = marked_up(lines, name) or delimited(lines, name)
-    return [grid for grid in grids if grid.lines]
+    return [_upright(grid) for grid in grids if grid.lines]
+
+
+def _upright(grid: Grid) -> Grid:
+    """A header such as `GPUs | 8 | 16` belongs to a table that lies on its side."""
+    first, *rest = grid.headings
+    if key_of(first) != "gpus" or len(rest) < 2 or not all(map(is_figure, rest)):
+        return grid
+    headings, *rows = map(
+        list, zip(grid.headings, *(cells for _, cells in grid.rows()), strict=True)
+    )
+    return replace(grid, headings=headings, lines=[(grid.start, cells) for cells in rows])
 
 
 def has_known_header(grids: Sequence[Grid]) -> bool:
@@ -59,11 +71,10 @@ def read_tables(grids: Sequence[Grid], path: Path, hints: Hints) -> list[Result]
             ) from None
     if not results:
         raise (UsageError if chosen else Unrecognised)("\n  ".join(_refusal(grids, unclear, path)))
-    if unclear:
-        numbers = ", ".join(map(str, unclear))
-        remark = (
-            f"Also with a rate, but unclear and left out: table {numbers} (--table N says why)."
-        )
+    read = set(chosen or range(1, len(grids) + 1)) - unclear.keys()
+    left_out = [str(number) for number in range(1, len(grids) + 1) if number not in read]
+    if left_out and not hints.table and not any(grid.is_own for grid in grids):
+        remark = f"Not read: table {', '.join(left_out)} (--table N reads one, or says why not)."
         results = [replace(result, origin=(*result.origin, remark)) for result in results]
     return results
 
@@ -96,11 +107,16 @@ def _name(grid: Grid, number: int) -> str:
 
 
 def _refusal(grids: Sequence[Grid], unclear: dict[int, Unclear], path: Path) -> Iterator[str]:
-    if len(grids) == 1:
-        yield f"{path} {unclear[1]}."
+    if len(unclear) == 1:
+        ((number, only),) = unclear.items()
+        which = f", {_name(grids[number - 1], number)}," if len(grids) > 1 else ""
+        yield f"{path}{which} {only.problem}. {only.advice}."
         return
-    yield f"{path} has {len(grids)} tables. --table N chooses one."
-    for number, problem in list(unclear.items())[:MAX_LISTED]:
-        yield f"{_name(grids[number - 1], number)} {problem}."
+    yield f"{path} has {len(grids)} tables, and --table N chooses one."
+    given = set()
+    for number, each in list(unclear.items())[:MAX_LISTED]:
+        advice = "" if each.advice in given else f" {each.advice}."
+        given.add(each.advice)
+        yield f"{_name(grids[number - 1], number)} {each.problem}.{advice}"
     if len(unclear) > MAX_LISTED:
         yield f"{len(unclear) - MAX_LISTED} more are as unclear."

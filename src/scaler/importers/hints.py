@@ -46,11 +46,12 @@ class Hints:
 
 
 def matching(wanted: str, headings: Sequence[str]) -> list[int]:
-    """The columns with a heading in any case, or the column that `#2` counts to."""
+    """The columns with a heading, in any case. `*` stands for any text, and `#2` is the second."""
     if re.fullmatch(r"#[1-9][0-9]{0,3}", wanted) and int(wanted[1:]) <= len(headings):
         return [int(wanted[1:]) - 1]
-    words = wanted.casefold().split()
-    return [index for index, heading in enumerate(headings) if heading.casefold().split() == words]
+    wanted, *plain = (" ".join(text.casefold().split()) for text in (wanted, *headings))
+    pattern = re.escape(wanted) if wanted in plain else ".*".join(map(re.escape, wanted.split("*")))
+    return [index for index, heading in enumerate(plain) if re.fullmatch(pattern, heading)]
 
 
 def option(meaning: str, index: int, headings: Sequence[str]) -> str:

@@ -1,12 +1,11 @@
 """What each column of a table holds. Where that is in doubt, the user is asked."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from scaler.errors import UsageError
 from scaler.importers.grids import Grid
-from scaler.importers.hints import RATE_MEANINGS, Hints, option
+from scaler.importers.hints import RATE_MEANINGS, Hints, matching, option
 from scaler.importers.numbers import time_unit
 from scaler.importers.rates import Rate, names_rate, rate_of
 from scaler.importers.vocabulary import is_outcome, is_setting, key_of, words_of
@@ -14,8 +13,12 @@ from scaler.results.columns import DERIVED
 from scaler.results.result import DEVICE
 
 
-class Unclear(UsageError):
-    """The headings leave a table's meaning open. The message is the rest of a sentence."""
+@dataclass
+class Unclear(Exception):
+    """The headings leave a table's meaning open."""
+
+    problem: str  # the rest of a sentence that starts with the table
+    advice: str
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,8 @@ def layout_of(grid: Grid, hints: Hints) -> Layout:
         if key in keys.values() and key not in DERIVED:
             other = next(at for at, found in keys.items() if found == key)
             raise Unclear(
-                f"has {grid.headings[other]!r} and {heading!r}, which both give {key}. "
-                f"Add {option('ignore', index, grid.headings)}, or the same for the other"
+                f"has {grid.headings[other]!r} and {heading!r}, which both give {key}",
+                f"Add {option('ignore', index, grid.headings)}, or the same for the other",
             )
         keys[index] = key
         if index not in told and key == heading and not key_of(heading) and not grid.is_own:
@@ -111,7 +114,8 @@ def _told_rates(grid: Grid, told: Mapping[int, str]) -> list[RateColumn]:
         return columns
     # The heading is then a setting, less the count that it may hold.
     return [
-        replace(c, settings={**c.settings, "column": c.rate.rest or c.heading}) for c in columns
+        replace(c, settings={**c.settings, "column": c.rate.rest if c.settings else c.heading})
+        for c in columns
     ]
 
 
@@ -123,14 +127,14 @@ def _found_rates(grid: Grid, told: Mapping[int, str]) -> list[RateColumn]:
         if index not in told and (heading == own or names_rate(heading))
     ]
     if not columns:
-        raise Unclear(f"has no heading that plainly names a throughput. {_choices(grid)}")
+        raise _no_rate(grid)
     # One rate may be given both for the job and for a device.
     totals = {_kind(column) for column in columns if not column.is_per_device}
     columns = [c for c in columns if not (c.is_per_device and _kind(c) in totals)]
     is_alike = len({(column.rate.unit, column.rate.rest) for column in columns}) == 1
     if len(columns) > 1 and not (is_alike and _are_distinct(columns)):
         options = (option("throughput", column.index, grid.headings) for column in columns)
-        raise Unclear(f"has several throughputs. Add one or more of: {' '.join(options)}")
+        raise Unclear("has several throughputs", f"Add one or more of: {' '.join(options)}")
     return columns
 
 
@@ -160,30 +164,33 @@ def _require_count(grid: Grid, layout: Layout, hints: Hints) -> None:
         and not own
         and layout.rates[0].index not in hints.meanings(grid.headings)
     ):
-        raise Unclear(f"has no heading that plainly names a throughput. {_choices(grid)}")
+        raise _no_rate(grid)
     if not has_count:
         raise Unclear(
-            f"has no heading that plainly names the device count. {_headings(grid)} Add "
-            "--column gpus=HEADING, or --set gpus=N if all its rows ran on as many"
+            f"has no heading that plainly names the device count: {_headings(grid)}",
+            "Add --column gpus=HEADING, or --set gpus=N if all its rows ran on as many",
         )
 
 
 def _headings(grid: Grid) -> str:
-    return f"Its headings are {', '.join(map(repr, grid.headings))}."
+    return ", ".join(map(repr, grid.headings))
 
 
-def _choices(grid: Grid) -> str:
-    across = list(_counts_across(grid))
-    if len(across) > 1:
-        options = " ".join(option("throughput", index, grid.headings) for index in across)
-        return f"{_headings(grid)} If those hold the whole job's rates, add {options}"
-    return (
-        f"{_headings(grid)} Add --column throughput=HEADING, or in place of `throughput` write "
-        "throughput_per_gpu, step_time or total_time (of the same work in every row)"
+def _no_rate(grid: Grid) -> Unclear:
+    problem = f"has no heading that plainly names a throughput: {_headings(grid)}"
+    across = [i for i, text in enumerate(grid.headings) if "gpus" in dict(rate_of(text).settings)]
+    if len(across) < 2:
+        return Unclear(
+            problem,
+            "Add --column throughput=HEADING, once for each such column. In place of `throughput`, "
+            "write throughput_per_gpu for one device's rate, step_time, or total_time for the "
+            "time of the same work in every row",
+        )
+    options = " ".join(option("throughput", index, grid.headings) for index in across)
+    if matching("*GPU*", grid.headings) == across:
+        options = "--column 'throughput=*GPU*'"
+    return Unclear(
+        problem,
+        f"If its cells are the whole job's rates, add {options}. If they are one device's, write "
+        "throughput_per_gpu in place of `throughput`",
     )
-
-
-def _counts_across(grid: Grid) -> Iterator[int]:
-    for index, heading in enumerate(grid.headings):
-        if "gpus" in dict(rate_of(heading).settings):
-            yield index

@@ -17,7 +17,7 @@ _TITLE = re.compile(r"#{1,6} +([^|]*)")
 _COLUMN_RULE = re.compile(r" *=+(?: +=+)+ *")
 # A mark that has a backslash before it is text.
 _FOOTNOTE = re.compile(r"(?<!\\)(?:<sup>[^<]*</sup>|\[\^\w+\])")
-_TAG = re.compile(r"(?<!\\)</?(?:br|b|i|u|p|a|em|strong|code|span|font|sub|small)\b[^<>]*>")
+_TAG = re.compile(r"(?<!\\)</?(?:br|b|i|u|p|a|em|strong|code|span|font|sub|sup|small)\b[^<>]*>")
 _LINK = re.compile(r"(?<!\\)\[([^\[\]]*)\]\([^()]*\)")
 _EMPHASIS = re.compile(r"(?<![\\\w])(\*{1,3}|_{1,3}|`+)(\S.{0,200}?)(?<![\\\s])\1(?![^\W_])")
 

@@ -69,7 +69,7 @@ def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
     proven = {
         next(iter(meanings))
         for cell in cells
-        for part in split_spread(cell)
+        for part in split_spread(cell.rstrip("x×% "))
         if len(meanings := _meanings(part)) == 1
     }
     return proven.pop() if len(proven) == 1 else None

@@ -4,7 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 
-from scaler.importers.vocabulary import key_of, words_of
+from scaler.importers.vocabulary import A_DEVICE, key_of, words_of
 from scaler.results.result import DEVICE
 
 _UNITS = {
@@ -25,14 +25,14 @@ _ABBREVIATIONS = {
     "tgs": "tokens per s per gpu",
 }
 _SCALES = {"k": 1e3, "thousand": 1e3, "thousands": 1e3, "m": 1e6, "million": 1e6, "millions": 1e6}
-_PER_DEVICE = re.compile(r"\b(?:per|each) (?:gpu|device|card|chip|accelerator|npu|rank)\b")
+_CARD = re.compile(r"\b(?:[abhkpv]\d\d0?|gh200|t4|l4|l40s?|a10g|mi\d{3}x?)\b")
+_PER_DEVICE = re.compile(rf"\b(?:per|each) (?:{A_DEVICE}\b|{_CARD.pattern})")
 _SECOND = r"(?:s|secs?|seconds?)\b"
 _SCALE = rf"(?:({'|'.join(_SCALES)})(?: of)? ?)?"
 _KNOWN_UNIT = re.compile(rf"\b{_SCALE}({'|'.join(UNIT_OF)}) (?:per )?{_SECOND}")
 _ANY_UNIT = re.compile(rf"\b()([^\W\d]+) per {_SECOND}")
 _COUNT = re.compile(r"\b(\d+) ?(?:x )?(?:gpus?|devices?|cards?)\b")
 _PRECISION = re.compile(r"\b(?:(?:fp|tf|bf)(?:8|16|32|64)|mixed precision|mixed|amp)\b")
-_CARD = re.compile(r"\b(?:[abhkpv]\d\d0?|gh200|t4|l4|l40s?|a10g|mi\d{3}x?)\b")
 _WHOLE_HEADINGS = {"mean", "avg", "average", "speed", "rate", "mean std"}
 _SPREADS = ("std", "max", "min")
 _FILLERS = {"throughput", "speed", "rate", "mean", "avg", "average", "total", "overall", "global"}

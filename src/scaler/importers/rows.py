@@ -108,6 +108,9 @@ class TableRow:
         mean_text, spread_text = numbers.split_spread(text)
         if self.column.is_time:
             return "ok", self._from_time(mean_text, examples), ""
+        is_per_device = self.column.is_per_device
+        if product := re.fullmatch(rf"(.*\d) ?[*x×] ?{gpus}", mean_text):  # as in 57.9*8
+            mean_text, is_per_device = product[1], True
         mean = self._parsed(key, numbers.number, mean_text)
         if mean == 0:
             return "failed", None, "the table gives a throughput of 0"
@@ -118,7 +121,7 @@ class TableRow:
         if not (lowest or mean) / 1.05 <= mean <= (highest or mean) * 1.05:
             raise self._error(f"the mean, {mean:g}, is not between min and max. Check that line")
         samples = self._count("samples")
-        factor = self.column.rate.scale * (gpus if self.column.is_per_device else 1)
+        factor = self.column.rate.scale * (gpus if is_per_device else 1)
         if mean * factor >= MAX_THROUGHPUT:
             raise self._error(f"{mean * factor:g} is not a throughput. Check that line")
         summary = Summary(mean, None if samples == 1 else std, highest, lowest, samples)
@@ -162,10 +165,9 @@ class TableRow:
         try:
             return parse(text, self.mark)
         except ValueError as error:
-            is_needed = key in ("mean", "time", "gpus")
-            way_out = (
-                "" if is_needed else ". To do without that column, add --column ignore=HEADING"
-            )
+            way_out = ". To do without that column, add --column ignore=HEADING"
+            if key in ("mean", "time", "gpus"):
+                way_out = ""
             raise self._error(f"{key} {text[:40]!r} {error}{way_out}") from None
 
     def _error(self, message: str) -> UsageError:

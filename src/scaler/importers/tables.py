@@ -1,6 +1,7 @@
 """A table as results, each with the sentences that say what was taken and what was assumed."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from scaler.errors import UsageError
@@ -17,6 +18,10 @@ from scaler.stats.scaling import curve_of
 _UNKNOWN = ("", "-", "--", "–", "—", "/", "?", "n/a", "#n/a", "na", "nan", "null")
 _FIGURES = ("mean", "std", "max", "min", "speedup", "efficiency")
 _LABELS = ("run", "nodes", "per_node", "series", "data_type", "total_batch")
+# As in `pipeline-4`, `2x` and `8 (one machine)`. Only the user can say that these are counts.
+_LABELLED_COUNT = re.compile(
+    r"(?:(?P<label>\D+?)[-_ ]+)?(?P<gpus>\d+) ?[x×]? ?(?:[(\uff08]\D*[)\uff09])?"
+)
 _BATCHES = ("batch_size", "global_batch_size")
 
 
@@ -53,9 +58,12 @@ class _Table:
     def _rows(self) -> list[TableRow]:
         grid, layout = self._grid, self._layout
         given = {**self._hints.assume, **{key_of(k) or k: v for k, v in grid.stated.items()}}
+        is_count_told = "gpus" in self._hints.meanings(grid.headings).values()
         rows = []
         for line, cells in self._with_merged_cells():
             own = {key: cells[i] for i, key in layout.keys.items() if _is_filled(cells[i])}
+            if is_count_told and (labelled := _LABELLED_COUNT.fullmatch(own.get("gpus", ""))):
+                own |= {key: text for key, text in labelled.groupdict().items() if text}
             for column in layout.rates:
                 rate = {"mean": cells[column.index]} if _is_filled(cells[column.index]) else {}
                 rows.append(
@@ -86,30 +94,30 @@ class _Table:
             self._remarks.append("Assumed that blank cells at a row's start repeat those above.")
 
     def _extra_settings(self, rows: Sequence[TableRow]) -> set[str]:
-        """The unknown columns that are settings. One that is new on every row is an outcome."""
-        layout = self._layout
-        extras = {key for key in layout.keys.values() if key_of(key) is None} | {"column"}
+        """The keys of the unknown columns that are settings."""
+        layout, headings = self._layout, self._grid.headings
+        extras = {key for key in layout.keys.values() if key_of(key) is None} | {"column", "label"}
         lines = [row.cells for row in rows if row.column is layout.rates[0]]
-        values = {i: len({cells.get(layout.keys[i]) for cells in lines}) for i in layout.unknown}
-        outcomes = [index for index, count in values.items() if count == len(lines) > 1]
-        kept = extras - {layout.keys[index] for index in outcomes}
-        labels = {
-            tuple(
-                item
-                for item in cells.items()
-                if item[0] in (*_LABELS, *kept) or is_setting(item[0])
-            )
-            for cells in (lines if outcomes else ())
-        }
-        if outcomes and len(labels) == len(lines):
+        values = {i: {cells.get(headings[i], "") for cells in lines} for i in layout.unknown}
+        varying = [index for index in layout.unknown if len(values[index]) > 1]
+        # One that is new on every row is an outcome, unless nothing else tells the rows apart.
+        outcomes = [index for index in varying if len(values[index]) == len(lines)]
+        if outcomes and _are_distinct(lines, extras - {headings[index] for index in outcomes}):
             self._unused += outcomes
-            extras = kept
-        for index, count in values.items():
-            if count > 1 and layout.keys[index] in extras:
-                self._remarks.append(
-                    f"Assumed that {layout.keys[index]!r} is a setting, which keeps rows apart "
-                    f"(else {option('ignore', index, self._grid.headings)})."
+            extras -= {headings[index] for index in outcomes}
+        figures = [i for i in varying if all(text[:1].isdigit() for text in values[i])]
+        is_spare = bool(figures) and _are_distinct(lines, extras - {headings[i] for i in figures})
+        for index in (index for index in varying if headings[index] in extras):
+            if is_spare and index in figures:
+                raise Unclear(
+                    f"has {headings[index]!r}, which may be a setting or a result",
+                    f"Add {option('setting', index, headings)} if rows that differ in it are "
+                    f"different trials, or else {option('ignore', index, headings)}",
                 )
+            self._remarks.append(
+                f"Assumed that {headings[index]!r} is a setting, which keeps rows apart "
+                f"(else {option('ignore', index, headings)})."
+            )
         return extras
 
     def _with_batches_understood(self, results: list[Result]) -> list[Result]:
@@ -152,9 +160,10 @@ class _Table:
         if points and points[0][0] < points[-1][0] and points[0][1] > points[-1][1]:
             raise Unclear(
                 f"gives {column.heading!r} no unit, and it falls as devices are added, as a time "
-                f"would. If it is the time of the same work in every row, add "
+                "would",
+                f"If it is the time of the same work in every row, add "
                 f"{option('total_time', column.index, headings)}; if it is a rate, add "
-                f"{option('throughput', column.index, headings)}"
+                f"{option('throughput', column.index, headings)}",
             )
 
     def _taken(self, subject: str, rows: Sequence[TableRow]) -> str:
@@ -191,6 +200,12 @@ def _described(column: RateColumn, unit: str | None) -> str:
         if column.is_per_device
         else f"the whole job's {rate}"
     )
+
+
+def _are_distinct(lines: Sequence[Mapping[str, str]], extras: set[str]) -> bool:
+    """Whether the settings, with `extras` among them, tell all the rows apart."""
+    keys = {key for cells in lines for key in cells if is_setting(key)} | {*_LABELS, *extras}
+    return len({tuple(map(cells.get, keys)) for cells in lines}) == len(lines)
 
 
 def _is_filled(cell: str) -> bool:

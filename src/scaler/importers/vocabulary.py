@@ -55,15 +55,15 @@ _WORDS = {
 }
 
 
-_DEVICE = r"(?:gpu|device|card|chip|accelerator|npu|rank)"
+A_DEVICE = r"(?:gpu card|gpu|device|card|chip|accelerator|npu|rank)"
 _NUMBER_OF = r"(?:(?:total |number |num |no |n |of )*)"
 _COUNTED = r"(?: (?:number|num|count|used))?"
 _BATCH = r"(?:train |training )?(?:mini ?)?(?:batch ?size|batch|bs)"
 _PHRASES = {
-    "per_node": rf"{_NUMBER_OF}{_DEVICE}s?{_COUNTED} per (?:node|machine|host)",
-    "gpus": rf"{_NUMBER_OF}{_DEVICE}s?{_COUNTED}",
+    "per_node": rf"{_NUMBER_OF}{A_DEVICE}s?{_COUNTED} per (?:node|machine|host)",
+    "gpus": rf"{_NUMBER_OF}{A_DEVICE}s?{_COUNTED}",
     "nodes": rf"{_NUMBER_OF}node(?:s?{_COUNTED})|{_NUMBER_OF}(?:machines|hosts)",
-    "batch_size": rf"(?:per {_DEVICE} |local |micro ?)?{_BATCH}(?: per {_DEVICE})?",
+    "batch_size": rf"(?:per {A_DEVICE} |local |micro ?)?{_BATCH}(?: per {A_DEVICE})?",
     "total_batch": rf"(?:total|global|effective) {_BATCH}|{_BATCH} (?:total|global)",
     "images_per_joule": r".+ per j",
 }

@@ -70,7 +70,7 @@ class _Wording:
             "tie": self._tie,
             "winner": self._winner,
         }[kind]()
-        sentences = [opening, *self._elsewhere(), *self._cost()]
+        sentences = [opening, *self._absent(), *self._elsewhere(), *self._cost()]
         if kind in ("alone", "tie", "winner") and (flags := doubts(self._leader)):
             sentences.append(f"That row is flagged: {listed(flag.label for flag in flags)}.")
         if kind not in ("untested", "unsettled"):
@@ -157,6 +157,23 @@ class _Wording:
             f"On {self._where}, use {self._name(leader)}: {self._figures(leader)}, "
             f"{self._lead(leader, second)} the next, {self._name(second)}."
         )
+
+    def _absent(self) -> Iterator[str]:
+        """The rivals that were tried on this count and gave nothing."""
+        result = self._leader.result
+        others = [
+            key for key in self._section.line_keys(self._leader) if key not in self._section.axes
+        ]
+        failed = [
+            row
+            for row in self._section.rows
+            if row.result.status not in ("ok", "skipped") and row.result.gpus == result.gpus
+            if variant(row.result, others) == variant(result, others) and not row.result.is_control
+        ]
+        keys = _differing(self._section, [self._leader, *failed])
+        if failed and keys:
+            names = (f"{variant(row.result, keys)} ({row.result.status})" for row in failed)
+            yield f"Nothing was measured there for {listed(names, most=3)}."
 
     def _elsewhere(self) -> Iterator[str]:
         """Where the answer for fewer devices really differs."""

@@ -22,6 +22,7 @@ from scaler.units import counted
 Place = tuple[int, int]  # devices, and nodes
 Line = Mapping[Place, Row]
 
+SAME_MEMORY = 1.05  # peaks within this factor are shown as one, the highest
 _SHOWN_OTHERWISE = (Flag.NOISY, Flag.UNSETTLED, Flag.SELF_REPORTED)
 
 
@@ -107,6 +108,8 @@ def _efficiency_caption(section: Section) -> Iterator[str]:
 
 
 def _marks(rows: Sequence[Row]) -> Iterator[str]:
+    if any(row.result.observed.peak_memory_bytes for row in rows):
+        yield "Memory is one device's peak."
     if any(map(is_chosen, rows)):
         yield "* is the one to use."
     if raised := [flag.label for row in rows for flag in doubts(row)]:
@@ -179,4 +182,8 @@ def _memory(line: Line) -> str:
     if not peaks:
         return ""
     first, last = wording.memory(peaks[0]), wording.memory(peaks[-1])
-    return last if first == last else f"{first.removesuffix(last[-4:])} → {last}"
+    if max(peaks) < min(peaks) * SAME_MEMORY:
+        return wording.memory(max(peaks))
+    if max(peaks) not in (peaks[0], peaks[-1]):
+        return f"up to {wording.memory(max(peaks))}"
+    return f"{first.removesuffix(last[-4:])} → {last}"

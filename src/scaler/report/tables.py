@@ -8,7 +8,6 @@ from scaler.report import wording
 from scaler.report.sections import Section
 from scaler.results.notes import Flag, joined
 from scaler.results.result import Result
-from scaler.stats.conclusions import is_a_choice
 from scaler.stats.diagnosis import PARTS
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
@@ -57,7 +56,7 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         Column("speed-up", [_ratio(s.speedup, "{:.2f}×") if s else Cell() for s in own]),
         Column("efficiency", [_ratio(s.efficiency, "{:.0%}") if s else Cell() for s in own]),
     ]
-    if len(section.curves) > 1:
+    if len(section.curves) > 1 and not brief:
         common = [_ratio(r.common.efficiency, "{:.0%}") if r.common else Cell() for r in rows]
         scaling.append(Column("common efficiency", common))
     accumulates = any(row.result.settings.get("accumulate", 1) != 1 for row in rows)
@@ -69,7 +68,7 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         text_column("verdict", [verdict_of(row) for row in rows]),
     ]
     extras = [
-        Column("peak memory", [_memory(each.peak_memory_bytes) for each in seen]),
+        Column("peak mem", [_memory(each.peak_memory_bytes) for each in seen]),
         figures("cost/million", lambda row: _number(row.cost_per_million)),
         Column(f"{unit}/J", [_number(each.images_per_joule) for each in seen]),
         text_column("worst link", [each.worst_link for each in seen]),
@@ -195,7 +194,7 @@ def _margin(part: Interval, places: int) -> Cell:
 def is_chosen(row: Row) -> bool:
     """Whether people are told to use it."""
     verdict = row.verdict
-    return bool(verdict and verdict.recommended and verdict.is_decided and is_a_choice(row))
+    return bool(verdict and verdict.recommended and verdict.is_decided)
 
 
 def verdict_of(row: Row) -> str | None:

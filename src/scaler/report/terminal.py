@@ -91,10 +91,10 @@ def _grid(shown: grid.Grid) -> Iterator[Line]:
     def margin() -> int:
         return max(memory, _span(map(_column_width, beside)))
 
-    while beside and margin() + len(GAP) + counts > width():
-        if len(beside) == 1 and margin() <= width() // 3:
-            break
-        above.append(beside.pop(0))
+    if margin() + len(GAP) + counts > width():
+        above, beside = beside[:-1], beside[-1:]
+    if margin() + len(GAP) + counts > width() and margin() > width() // 3:
+        above, beside = [*above, *beside], []
     blocks: list[list[Column]] = [[]]
     for column in shown.counts:
         if blocks[-1] and _span([margin(), *map(_column_width, [*blocks[-1], column])]) > width():

@@ -18,7 +18,7 @@ class Verdict:
     # For a tie that is only noise, and for the best beside one: the samples that would settle it.
     samples_wanted: int | None = None
     more_samples: int | None = None  # the further ones, where the gap is large enough to matter
-    is_decided: bool = True  # none of its rivals is unsettled
+    is_decided: bool = True  # its contest shows which row to use
 
     @property
     def unsettled(self) -> bool:
@@ -33,10 +33,16 @@ def judge(family: Mapping[int, Result], threshold: float) -> dict[int, Verdict]:
         if mean and mean.error is not None and not result.is_control:
             contests.setdefault(result.place, {})[index] = mean
     verdicts: dict[int, Verdict] = {}
-    for means in contests.values():
-        if len(means) > 1:
-            preference = {index: family[index].traits.simplicity or math.inf for index in means}
-            verdicts.update(_judge_contest(means, preference, threshold))
+    for (gpus, _), means in contests.items():
+        if len(means) < 2:
+            continue
+        preference = {index: family[index].traits.simplicity or math.inf for index in means}
+        found = _judge_contest(means, preference, threshold)
+        # One device exchanges nothing, so it does not show which strategy to use.
+        is_moot = gpus == 1 and len({family[index].strategy for index in means}) > 1
+        if is_moot or any(verdict.unsettled for verdict in found.values()):
+            found = {index: replace(each, is_decided=False) for index, each in found.items()}
+        verdicts |= found
     return verdicts
 
 
@@ -65,7 +71,4 @@ def _judge_contest(
             wanted = max(taken + 1, samples_needed(spread, difference.value, ALPHA / pairs))
             verdicts[index] = Verdict("tie", gap, False, wanted, wanted - taken)
     most = max(verdict.samples_wanted or 0 for verdict in verdicts.values())
-    verdicts[best] = Verdict("best", 0.0, chosen == best, most or None)
-    return (
-        {i: replace(each, is_decided=False) for i, each in verdicts.items()} if most else verdicts
-    )
+    return {best: Verdict("best", 0.0, chosen == best, most or None), **verdicts}
