@@ -1,5 +1,6 @@
 """The Python API, and the published K80 figures through it."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 from records import around, sweep, trial, write
 
 import scaler
+from scaler.plan.keywords import as_overrides
+from scaler.plan.overrides import parse_overrides
 
 ANALYSIS = Path(__file__).parents[1] / "analysis"
 
@@ -38,9 +41,66 @@ def test_bad_input_raises_the_public_error(tmp_path):
 def test_run_returns_the_rows_of_its_sweep(tmp_path):
     overrides = ("model=mlp", "hardware=cpu", "cluster=none", "gpus=1", f"out={tmp_path}")
     assert scaler.run(*overrides, "dry_run=true").empty
-    frame = scaler.run(*overrides, "samples=2", "steps=3")
+    frame = scaler.run(*overrides, samples=2, steps=[3], price=2)
+    assert (
+        frame.cost_per_million.notna().all() and "/million" in (tmp_path / "scaling.md").read_text()
+    )
     assert frame[["model", "status", "samples"]].to_numpy().tolist() == [["mlp", "ok", 2]]
-    assert frame.equals(scaler.load(tmp_path))
+    assert frame.equals(scaler.load(tmp_path, price=2))
+
+
+def test_keywords_mean_what_the_command_line_would():
+    keywords = {
+        "sweep": "inception",
+        "gpus": range(1, 3),
+        "out": Path("runs/a b,c"),
+        "model": {"input_shape": [3, 8, 8], "kwargs": {"name": "it's 1,2", "flag": [True, None]}},
+        "devices": [[0], [1]],
+        "env": {"A": ["1.10", "null", None]},
+    }
+    words = list(as_overrides(keywords))
+    assert parse_overrides(words, None) == {
+        "sweep": ["inception"],
+        "gpus": [1, 2],
+        "out": ["runs/a b,c"],
+        "model.input_shape": [[3, 8, 8]],
+        "model.kwargs.name": ["it's 1,2"],
+        "model.kwargs.flag": [True, None],
+        "devices": [[0], [1]],
+        "env.A": ["1.10", "null", None],
+    }
+
+
+def test_compare_and_plot_take_a_frame(tmp_path):
+    old = scaler.load(write(tmp_path / "old", sweep()))
+    new = write(tmp_path / "new", trial(around(200)), trial(around(9), gpus=3))
+    changes = scaler.compare(old[old.strategy == "allreduce"], new).set_index("gpu")
+    assert (changes.outcome[1], changes.change[1]) == ("slower", pytest.approx(-0.5))
+    assert (changes.outcome[2], changes.outcome[3]) == ("only in OLD", "only in NEW")
+    assert list(changes.index[changes.regression]) == [1]
+    paths = scaler.plot(old[old.strategy != "ps_gpu"], out=tmp_path / "plots")
+    assert "ps_cpu" in paths[0].read_text() and "ps_gpu" not in paths[0].read_text()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: scaler.load(42), "cannot take 42 for argument 1"),
+        (lambda: scaler.load("a", prise=2), "Did you mean price?"),
+        (lambda: scaler.load("a", price="cheap"), "'cheap' for price="),
+        (lambda: scaler.plot("a"), "needs out="),
+        (lambda: scaler.run(["gpus=1"]), "for argument 1"),
+        (lambda: scaler.run(modle="mlp"), "Did you mean model?"),
+        (lambda: scaler.run(model={"factory": print}), "'module:function'"),
+    ],
+)
+def test_a_wrong_argument_gets_a_plain_error(call, message):
+    with pytest.raises(scaler.UsageError, match=re.escape(message)):
+        call()
+
+
+def test_dir_lists_the_api():
+    assert {"run", "load", "plot", "compare"} <= set(dir(scaler)) and "Any" not in dir(scaler)
 
 
 def test_inception_on_aws():
@@ -70,3 +130,10 @@ def test_the_analysis_sets_results_beside_the_published_ones(tmp_path, monkeypat
     alexnet = capsys.readouterr().out.partition("inception3")[0]
     assert "3,395.7 (71%) *" in alexnet and "Toby Boyd" in alexnet and "NVIDIA A100" in alexnet
     assert (tmp_path / "out" / "alexnet_aws" / "alexnet-throughput.png").exists()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/reports.md"])
+def test_the_grid_in_the_docs_is_what_the_command_prints(command, monkeypatch, page):
+    monkeypatch.setenv("COLUMNS", "80")
+    printed = command("report", ANALYSIS / "k80" / "alexnet_aws.csv").partition("framework=")[0]
+    assert "3,396 ± 42" in printed and printed in (ANALYSIS.parent / page).read_text()

@@ -60,6 +60,7 @@ def test_random_changes_between_runs_into_one_folder(rig, project, monkeypatch, 
         variable = f"env.NCCL_MARK={16 * state[3]}" if seed else "seed=0"
         offset = f"model.kwargs.offset={32 * state[4]}"
         samples = rig.samples(*OWN, offset, variable, out=project / "out")
+        samples = [sample for sample in samples if sample.purpose == "measure"]
 
         mark = 1 + sum(2 ** (place + 1) * bit for place, bit in state.items())
         assert len(samples) - taken == (mark not in seen)
@@ -69,6 +70,17 @@ def test_random_changes_between_runs_into_one_folder(rig, project, monkeypatch, 
         taken = len(samples)
         rows = read_record(project / "out").results
         assert len({row.identity() for row in rows}) == len(rows) == len(seen)
+
+
+@pytest.mark.parametrize("name", ["helper.py", "config.json"])
+def test_going_back_to_a_measured_version_makes_it_the_latest_at_no_cost(rig, project, name):
+    first = (project / name).read_text()
+    for text in (first, first.replace("0", "4"), first, first):
+        (project / name).write_text(text)
+        samples = rig.samples(*OWN, out=project / "out")
+    older, newer = read_record(project / "out").results
+    assert [sample.purpose for sample in samples] == ["measure", "measure", "reuse"]
+    assert older.recency > newer.recency
 
 
 def test_code_is_fixed_when_the_sweep_starts(rig, project):

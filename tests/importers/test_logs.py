@@ -141,3 +141,28 @@ def test_an_unknown_format_names_the_nearest():
 def test_the_reader_needs_nothing_heavy():
     code = "import sys, scaler.importers.logs; print({'pandas', 'numpy'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_every_line_of_the_header_is_a_setting(folder, summary):
+    logs = (
+        cnn_log(total, gpus, f"horovod\nHorovod on:  {place}\nNum epochs:  0.0{gpus}")
+        for total, gpus, place in (("200.00", 1, "gpu"), ("380.00", 2, "gpu"), ("76.00", 2, "cpu"))
+    )
+    rows = [row for row in summary(folder(*logs)) if row["gpu"] == 2]
+    assert {(r["params.horovod_on"], r["mean"], r["speedup"]) for r in rows} == {
+        ("gpu", 380, 1.9),
+        ("cpu", 76, 1),
+    }
+
+
+def test_horovods_format_does_not_prove_that_horovod_ran(folder, summary, command):
+    assert "Assumed that Horovod ran" in " ".join(command("report", folder(HOROVOD)).split())
+    assert one(summary(folder(HOROVOD), "--set", "strategy=ddp"))["strategy"] == "ddp"
+    row = one(summary(folder("BytePS launching worker\n" + HOROVOD)))
+    assert (row["strategy"], row["variable_update"]) == (None, "byteps")
+
+
+def test_the_metric_log_of_tf_cnn_benchmarks(folder, summary, command):
+    path = folder('{"name": "average_examples_per_sec", "value": 215.6, "unit": null}\n')
+    assert "--set gpus=N" in command("report", path, status=2)
+    assert one(summary(path, "--set", "gpus=8"))["mean"] == 215.6

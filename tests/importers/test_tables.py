@@ -53,17 +53,6 @@ VARIATIONS = {
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="table.txt"):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
 def test_the_clean_table(saved, summary):
     rows = summary(saved(CLEAN))
     row = one(rows, gpu=2, strategy="ps_cpu")
@@ -94,13 +83,16 @@ def test_a_variation_gives_the_clean_result(saved, summary, variation):
         ("gpu,mean\n1.5,10\n", "line 2: gpus '1.5' is not a whole number"),
         ("gpu,mean\n0,10\n", "line 2: gpus '0' is not a whole number"),
         ("gpu,mean\n1,10\n1,11\n", "lines 2 and 3, have the same settings"),
-        ("nodes,gpus,mean\n1,8,10\n2,8,19\n", "Give a gpus_per_node column"),
+        ("nodes,gpus,mean\n1,8,10\n2,8,19\n", "--column gpus_per_node=HEADING"),
         ("gpu,mean,min,max\n1,1.5,1400,1600\n", "line 2: the mean, 1.5, is not between"),
         ("gpu,mean,status\n1,10,fialed\n", "Did you mean failed"),
-        ("gpu,mean,throughput\n1,10,20\n", "'mean' and 'throughput' both give mean"),
+        ("gpu,mean,throughput\n1,10,20\n", "--column throughput=mean --column throughput=through"),
         ('gpu,mean,note\n1,10,"open\n2,20,\n', "line 2: a quotation mark is never closed"),
         ("model,mean\nnet,10\n", "--set gpus=N"),
-        ("gpu,mean (ms)\n1,10\n", "is not a results folder"),
+        ("gpu,mean (ms)\n1,10\n", "names a throughput: 'gpu', 'mean (ms)'"),
+        ("gpu,num_gpus,mean\n1,1,10\n", "both give gpus. Add --column ignore=num_gpus"),
+        ("gpu,batch,mean\n1,4k,10\n", "'4k' is not an exact count"),
+        ("gpu,mean\n1,1e300\n", "is not a throughput"),
         ('[{"gpu": 1,', "is not valid JSON"),
         ("", "is not a results folder"),
         (b"PK\x03\x04", "Save it as CSV"),

@@ -14,7 +14,9 @@ SWEEP = ("model=mlp", "strategy=ps_cpu,allreduce", "gpus=1,2", "steps=8", "sampl
 
 def test_a_folder_gives_the_same_value_in_every_column_that_it_had(command):
     with (RELEASED / "results/summary.csv").open(encoding="utf-8-sig") as file:
-        before = list(csv.DictReader(file))
+        before = list(
+            csv.DictReader(line.replace(" 1 more samples", " 1 more sample") for line in file)
+        )
     text = command("report", RELEASED / "results", "--format", "csv")
     now = list(csv.DictReader(io.StringIO(text.lstrip("\ufeff"))))
     assert len(before) == 10

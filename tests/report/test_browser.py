@@ -48,9 +48,12 @@ def test_it_makes_no_request_and_has_no_error(opened):
     assert events == [address]
 
 
-def test_it_has_every_part_with_the_recommendation_first(opened):
+def test_it_has_every_part_with_the_conclusion_and_the_grid_first(opened):
     page = opened[0]
-    assert page.locator("h2").first.inner_text() == "Recommendation"
+    assert page.locator("h2 + .answer").inner_text().startswith("On 8 GPUs, use allreduce")
+    assert (
+        page.locator(".answer + div .grid .recommended").last.inner_text().startswith("2,991 ± 8")
+    )
     assert page.locator("figure svg").count() == 5
     text = page.locator("main").text_content()
     for part in ("rank 1 fell over", "software.torch", "scaler +sweep=demo", "accumulate=1,4"):
@@ -65,7 +68,7 @@ def test_names_stay_text(opened):
 
 
 def test_a_click_sorts_by_value_and_another_reverses_it(opened):
-    table = opened[0].locator("table").first
+    table = opened[0].locator("table.sortable").first
 
     def sorted_cells():
         table.get_by_role("button", name="images/sec").click()

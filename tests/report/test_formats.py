@@ -42,7 +42,9 @@ def test_markdown_reads_back_to_its_printed_precision(tmp_path, command, summary
     words = ("series", "model", "device", "strategy", "gpu", "batch_size", "status", "verdict")
     for before, after in zip(summary(folder), summary(exported), strict=True):
         assert [after[key] for key in words] == [before[key] for key in words]
-        for key in ("mean", "std", "samples", "efficiency"):
+        for key in ("mean", "std"):  # they are printed to the first digit of the spread
+            assert after[key] == pytest.approx(before[key], abs=before["std"] or 0)
+        for key in ("samples", "efficiency"):
             assert after[key] == pytest.approx(before[key], abs=0.005)
 
 
@@ -53,16 +55,19 @@ def test_the_table_names_hardware_settings_baseline_and_what_is_missing(tmp_path
         "resnet50 on Xeon, 64 cores",
         "batch_size=32 precision=tf32",
         "These are CPU figures",
-        "8 allreduce 2,990.65 ± 8.46 5 7.48× 93.5% best *",
-        "against the same trial on 1 CPU device",
-        "On 8 CPU devices, use allreduce: it is 20% faster than the next, ps_cpu.",
+        "2,991 ± 8",
+        "best * · 93%",
+        "against the fastest row on 1 CPU device",
+        "On 8 CPU devices, use allreduce: 2,991 images/sec at 93% efficiency, 20% faster than",
         "failed: replicated_gpu on 2 CPU devices: RuntimeError: rank 1 fell over (log: logs/",
         "skipped: allreduce on 16 CPU devices: the node has 8 GPUs",
     ):
         assert expected in text
 
 
-def test_the_table_fits_100_columns_whatever_varies(tmp_path, command):
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_the_table_fits_the_terminal_whatever_varies(tmp_path, command, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
     busy = GpuTelemetry("a", 1.0, energy_j=1.0, throttled=("power",), other_processes=2, lost=True)
     crowded = [
         trial(around(1e7 * n, 0.3), sample={"telemetry": (busy,)}, link="NV18", **settings)
@@ -75,8 +80,8 @@ def test_the_table_fits_100_columns_whatever_varies(tmp_path, command):
             1,
         )
     ]
-    text = command("report", write(tmp_path, *crowded, varied()), "--price", 3)
-    assert max(map(cell_len, text.splitlines())) <= 100
+    text = command("report", write(tmp_path, *crowded, varied()), "--price", 3, "--details")
+    assert max(cell_len(line) for line in text.splitlines() if "scaler +" not in line) <= width
     assert "cuda_graph" in text and "30,000,000 ± " in text
 
 
@@ -102,7 +107,7 @@ def test_latex_and_markdown_escape_names(tmp_path, command):
     folder = write(tmp_path, *trials)
     latex, markdown = (command("report", folder, "--format", form) for form in ("latex", "md"))
     assert r"a\_b\&c" in latex and r"\textless{}script\textgreater{}" in latex
-    assert r"\$x\textasciicircum{}\{2\$" in latex and r"100.0\%" in latex
+    assert r"\$x\textasciicircum{}\{2\$" in latex and r"100\%" in latex
     assert r"\<script\>" in markdown and r"a\|b" in markdown
 
 

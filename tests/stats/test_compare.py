@@ -1,6 +1,9 @@
 """`scaler compare`."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from records import around, sweep, trial, unmeasured, write
@@ -77,3 +80,38 @@ def test_json_and_markdown(compare):
     document = json.loads(compare(sweep(), sweep(), "--format", "json"))
     assert len(document["matched"]) == 18 and document["matched"][0]["change"] == 0
     assert "**18 matched trials: 16 same, 2 not run.**" in compare([], [], "--format", "md")
+
+
+def test_the_latest_version_is_the_one_that_ran_last(compare):
+    slow, fast = trial(around(50), **{"model.source": "slow"}), trial(around(100))
+    assert "1 slower" in compare(trial(around(100)), [*slow[:3], *fast, *slow[3:]], GATE, status=1)
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        (trial(around(100)) + trial([190], gpus=2), "1 unknown"),
+        (trial(around(100)), "NEW lacks 1 trial."),
+        (
+            trial(around(100)) + trial(around(190), gpus=2) + unmeasured("failed", "boom") * 8,
+            "8 of 13",
+        ),
+    ],
+)
+def test_strict_also_fails_what_could_hide_a_regression(compare, new, words):
+    old = trial(around(100)) + trial(around(190), gpus=2)
+    assert words in compare(old, new, GATE)
+    assert words in compare([], [], "--strict", status=1)
+
+
+def test_strict_passes_a_whole_unchanged_sweep(compare):
+    assert "16 same" in compare(sweep(), sweep(), "--strict")
+
+
+def test_a_reader_that_leaves_does_not_open_the_gate(tmp_path):
+    old, new = (write(tmp_path / str(speed), trial(around(speed))) for speed in (100, 50))
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "scaler", "compare", old, new, GATE]
+    assert subprocess.run(command, stdout=writer, check=False).returncode == 1
+    os.close(writer)

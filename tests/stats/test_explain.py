@@ -92,7 +92,7 @@ THROTTLED = {"telemetry": (GpuTelemetry("a", 1.0, throttled=("thermal",)),)}
 @pytest.mark.parametrize(
     ("samples", "evidence", "override"),
     [
-        (poorly_scaling(), "efficiency is 50%", "explain=true"),
+        (poorly_scaling(), "keeps 50% of its speed on 1", "explain=true"),
         (poorly_scaling(link="SYS"), "(SYS) crosses two sockets", "devices=[4,5,6,7]"),
         (
             poorly_scaling(strategy="ps_gpu", measured={"largest_tensor_bytes": 62_000_000}),
@@ -127,3 +127,11 @@ def test_advice_gives_its_evidence_and_an_override(tmp_path, command, samples, e
 )
 def test_a_healthy_run_gets_no_advice(tmp_path, command, samples):
     assert "Advice" not in command("report", write(tmp_path, samples))
+
+
+def test_advice_does_not_propose_what_the_table_holds(tmp_path, command):
+    hot = {"strategy": "ps_gpu", "measured": {"largest_tensor_bytes": 62_000_000}}
+    text = command(
+        "report", write(tmp_path, poorly_scaling(**hot), stepping(110, 4, strategy="nccl"))
+    )
+    assert "hot spot" in " ".join(text.split()) and "strategy=ps_gpu,allreduce" not in text

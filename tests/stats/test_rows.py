@@ -80,7 +80,7 @@ def test_speedup_is_against_the_fewest_devices_measured(rows, command, tmp_path)
     row = one(found, gpu=8)
     assert (row["baseline_gpus"], row["speedup"], row["efficiency"]) == pytest.approx((2, 3, 0.75))
     assert row["efficiency_low"] < 0.75 < row["efficiency_high"]
-    assert "on 2 GPUs, the fewest measured" in command("report", tmp_path / "run")
+    assert "on 2 GPUs, the fewest measured" in " ".join(command("report", tmp_path / "run").split())
 
 
 def test_strong_scaling_follows_the_global_batch(rows):
@@ -130,8 +130,9 @@ TENSORFLOW = {"framework": "tensorflow", "model.factory": "keras:net", "software
 
 def test_frameworks_are_ranked_at_their_own_default_compile(rows):
     pair = trial(around(100)), trial(around(80), compile="graph", **TENSORFLOW)
-    assert one(rows(*pair), framework="tensorflow")["verdict"] is None
+    assert one(rows(*pair), framework="tensorflow")["verdict"] == "slower"
     assert one(rows(options=["--by", "framework"]), framework="tensorflow")["verdict"] == "slower"
+    assert one(rows(options=["--by", "strategy"]), framework="tensorflow")["verdict"] is None
 
 
 def test_frameworks_are_ranked_like_for_like_where_compile_is_swept(rows):
@@ -159,9 +160,32 @@ def test_cost_and_the_largest_efficient_count(rows, command, tmp_path):
     found = rows(*(trial(around(v), gpus=n) for n, v in speeds.items()), options=["--price", "3.6"])
     assert one(found, gpu=4)["cost_per_million"] == pytest.approx(4 * 3.6 / 3600 / 300 * 1e6)
     assert {row["efficient_gpus"] for row in found} == {2}
-    assert "70% efficiency up to 8 GPUs" in command(
-        "report", tmp_path / "run", "--min-efficiency", 0.7
-    )
+    text = command("report", tmp_path / "run", "--min-efficiency", 0.7)
+    assert "70% efficiency up to 8 GPUs" in " ".join(text.split())
+
+
+def test_rivals_share_the_fastest_baseline(rows):
+    speeds = {("allreduce", 1): 100, ("allreduce", 8): 720, ("ps_cpu", 1): 50, ("ps_cpu", 8): 400}
+    speeds |= {("horovod", 8): 640, ("independent", 1): 110}
+    found = rows(*(trial(around(v), strategy=s, gpus=n) for (s, n), v in speeds.items()))
+    on_eight = {
+        r["strategy"]: (r["efficiency"], r["common_efficiency"]) for r in found if r["gpu"] == 8
+    }
+    assert on_eight == {
+        "allreduce": pytest.approx((0.9, 0.9)),
+        "ps_cpu": pytest.approx((1, 0.5)),
+        "horovod": pytest.approx((1, 0.8)),
+    }
+
+
+def test_another_version_is_no_rival_whatever_else_was_swept(rows):
+    upgraded = trial(around(150), strategy="ps_cpu", software={"torch": "2.11"})
+    found = rows(trial(around(100)), upgraded, trial(around(80), compile="graph", **TENSORFLOW))
+    assert one(found, strategy="ps_cpu")["verdict"] is None
+
+
+def test_no_interval_of_a_rate_goes_below_zero(rows):
+    assert one(rows(trial([50, 150])))["ci_low"] == 0
 
 
 def gpus(**fields):
@@ -187,7 +211,8 @@ def test_flags_reach_the_table_and_drop_no_sample(
 ):
     (row,) = rows(trial(throughputs, gpus=2, **fields))
     assert f"{flag}: " in row["note"] and row["samples"] == 5
-    assert f"{flag}: " in command("report", tmp_path / "run")
+    assert f"{flag}: " in command("report", tmp_path / "run", "--details")
+    assert flag == "noisy" or flag in " ".join(command("report", tmp_path / "run").split())
 
 
 def test_a_healthy_trial_has_no_flag(rows):
@@ -216,5 +241,5 @@ def test_a_node_that_is_consistently_slower_is_named(rows, speed, flagged):
 def test_a_trial_across_nodes_shows_their_shape_and_its_worst_link(command, tmp_path):
     wide = trial([1400], gpus=16, nodes=("a", "b"), link="NET")
     mixed = trial([700], gpus=8, link="NV12") + trial([700], gpus=8, link="SYS")
-    table = command("report", write(tmp_path, wide, mixed))
+    table = command("report", write(tmp_path, wide, mixed), "--details")
     assert all(text in table for text in ("nodes × GPUs", "2 × 8", "NET", "SYS"))

@@ -49,7 +49,7 @@ class Sampler:
         for sample in read_samples(record.folder):
             self._earlier.setdefault(sample.trial, []).append(sample)
             if sample.purpose in ("measure", "reuse"):
-                self._latest[_request(sample.settings)] = sample
+                self._latest[_request(sample.settings, sample.hardware)] = sample
 
     def review(self, trials: Sequence[Trial], node: Node) -> list[str]:
         """The files that have changed since earlier samples of `trials`, which run on `node`."""
@@ -151,7 +151,7 @@ class Sampler:
 
         If another version of the trial has run since, the record has to say which is the current.
         """
-        latest = self._latest.get(_request(trial.recorded))
+        latest = self._latest.get(_request(trial.recorded, trial.hardware))
         if latest and latest not in (*self.earlier(trial), *self.earlier(trial, "reuse")):
             started = datetime.now(UTC).isoformat(timespec="milliseconds")
             fields = {"purpose": "reuse", "started": started, "files": kept.files}
@@ -196,9 +196,10 @@ class Sampler:
         self.keep(files)
 
 
-def _request(settings: Mapping[str, Scalar]) -> Hashable:
+def _request(settings: Mapping[str, Scalar], hardware: Mapping[str, Scalar]) -> Hashable:
     """Equal for all versions of a trial."""
-    return hash(frozenset(item for item in settings.items() if item[0] not in tagged(Tag.SOURCE)))
+    asked = (item for item in settings.items() if item[0] not in tagged(Tag.SOURCE))
+    return hash((frozenset(asked), frozenset(hardware.items())))
 
 
 def _is_disk_full(failure: Failure) -> bool:

@@ -135,8 +135,7 @@ def _throughput(section: Section, curves: Sequence[list[Row]]) -> Figure:
     axes, counts, legend = _lines(section, curves, _ranked_rate)
     # One ideal, from the fastest baseline: a line for each curve would bury the data.
     per_device = max(_ranked_rate(curve[0]).value / curve[0].result.gpus for curve in curves)
-    between = np.geomspace(counts[0], counts[-1])
-    (ideal,) = axes.plot(between, per_device * between, "--", color="grey", zorder=1)
+    (ideal,) = axes.plot(counts, [per_device * n for n in counts], "--", color="grey", zorder=1)
     # The data set the height, so that the ideal leaves the chart where scaling is poor.
     axes.set_ylim(0, HEADROOM * max(_ranked_rate(row).value for curve in curves for row in curve))
     axes.set_ylabel(f"{curves[0][0].ranked.unit}/sec")

@@ -54,10 +54,10 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
     own = [row.scaling for row in rows]
     scaling = [
         Column("speed-up", [_ratio(s.speedup, "{:.2f}×") if s else Cell() for s in own]),
-        Column("efficiency", [_ratio(s.efficiency, "{:.0%}") if s else Cell() for s in own]),
+        Column("efficiency", [_efficiency(s.efficiency) if s else Cell() for s in own]),
     ]
     if len(section.curves) > 1 and not brief:
-        common = [_ratio(r.common.efficiency, "{:.0%}") if r.common else Cell() for r in rows]
+        common = [_efficiency(r.common.efficiency) if r.common else Cell() for r in rows]
         scaling.append(Column("common efficiency", common))
     accumulates = any(row.result.settings.get("accumulate", 1) != 1 for row in rows)
     columns = [
@@ -182,6 +182,11 @@ def _throughput(row: Row) -> Cell:
 
 def _ratio(ratio: Interval, form: str) -> Cell:
     return Cell(form.format(ratio.value), ratio.value, wording.limits(ratio, form.format))
+
+
+def _efficiency(ratio: Interval) -> Cell:
+    is_precise = ratio.high is not None and ratio.high - ratio.value < 0.01
+    return _ratio(ratio, "{:.1%}" if is_precise else "{:.0%}")
 
 
 def _margin(part: Interval, places: int) -> Cell:
