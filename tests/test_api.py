@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from records import around, sweep, trial, write
 
@@ -97,6 +98,14 @@ def test_compare_and_plot_take_a_frame(tmp_path):
 def test_a_wrong_argument_gets_a_plain_error(call, message):
     with pytest.raises(scaler.UsageError, match=re.escape(message)):
         call()
+
+
+def test_two_frames_are_two_series():
+    frames = [pd.DataFrame({"gpus": [1, 8], "img/s": rates}) for rates in ([100, 700], [50, 100])]
+    rows = scaler.load(frames[0].set_index("gpus", drop=False), frames[1].set_index("gpus"))
+    assert list(rows.efficiency) == [1, 0.875, 1, 0.25]
+    with pytest.raises(scaler.UsageError, match="one level of column names"):
+        scaler.load(frames[0].groupby("gpus").agg(["mean", "std"]))
 
 
 def test_dir_lists_the_api():

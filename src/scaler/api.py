@@ -166,16 +166,20 @@ def _read(given: Sequence[Source], hints: Hints) -> list[Result]:
     if not given:
         raise UsageError("give at least one results folder, table, log or DataFrame.")
     paths = [Path(source) for source in given if not isinstance(source, pd.DataFrame)]
-    results = sources.load(paths, hints).results
-    for frame in (source for source in given if isinstance(source, pd.DataFrame)):
-        if frame.empty:
-            raise UsageError("the DataFrame has no rows.")
-        table = frame.reset_index(drop=not any(frame.index.names)).convert_dtypes()
-        text = table.to_json(orient="records", double_precision=15)
-        results += sources.from_text(text, "the DataFrame", hints)
+    frames = [source for source in given if isinstance(source, pd.DataFrame)]
+    texts = [(f"DataFrame {n}", _as_json(frame)) for n, frame in enumerate(frames, 1)]
+    results = sources.load(paths, hints, texts).results
     for sentence in dict.fromkeys(s for result in results for s in result.origin):
         log.warning("%s", sentence)
     return results
+
+
+def _as_json(frame: pd.DataFrame) -> str:
+    if frame.empty or frame.columns.nlevels > 1 or not frame.columns.is_unique:
+        raise UsageError("a DataFrame needs rows, and one level of column names that all differ.")
+    levels = [name for name in frame.index.names if name and name not in frame.columns]
+    table = frame.reset_index(levels) if levels else frame
+    return str(table.convert_dtypes().to_json(orient="records", double_precision=15))
 
 
 def _frame(report: Report) -> pd.DataFrame:

@@ -37,6 +37,16 @@ RST_GRID = "+--+--+\n| GPUs | img/s |\n+==+==+\n| 1 | 10 |\n+--+--+\n| 2 | 19 |\
     [
         (ACCURACY + SPEED, "sequences", [(1, 30), (1, 50), (4, 110), (4, 190)]),
         (HTML, "images", [(1, 10), (1, 20), (2, 19), (2, 37)]),
+        ("<!DOCTYPE html>\n" + HTML, "images", [(1, 10), (1, 20), (2, 19), (2, 37)]),
+        (table("GPUs | Tokens/sec (M)", "8 | 7.5"), "tokens", [(8, 7.5e6)]),
+        (table("GPUs | Tokens/sec/GPU (x1000)", "8 | 9"), "tokens", [(8, 72000)]),
+        (table("GPUs | Throughput (images/min)", "8 | 42000"), "images", [(8, 700)]),
+        (table("GPUs | Throughput", "1 | 10 tokens/s", "8 | 70"), "tokens", [(1, 10), (8, 70)]),
+        (
+            table("GPUs | img/s", "1 | 10") + "\nRun `a | grep 450 | head -n 2`.",
+            "images",
+            [(1, 10)],
+        ),
         (RST, "images", [(1, 10), (2, 19)]),
         (RST_GRID, "images", [(1, 10), (2, 19)]),
         (table("# GPUs | Throughput (T/s/GPU) | MFU", "8 | 2,000 | 40"), "tokens", [(8, 16000)]),
@@ -105,7 +115,7 @@ def test_a_table_that_names_no_rate_is_never_taken_for_one(saved, command):
         "Throughput (s/iter)",
         "it/s",
         "img/s per node",
-        "tokens/s (x1000)",
+        "img/s on 2 nodes x 8 GPUs",
         "Throughput speedup",
         "Time (s)",
         "img/s/W",
@@ -214,6 +224,40 @@ def test_a_batch_that_grows_with_the_count_is_the_jobs_unless_told(saved, summar
     assert one(summary(path), gpu=4, batch_size=16)["efficiency"] == pytest.approx(0.975)
     assert "whole job's, since it grows" in " ".join(command("report", path).split())
     assert one(summary(path, "--column", "batch_size=batch"), gpu=4)["batch_size"] == 64
+
+
+def test_a_row_with_only_a_label_heads_a_section(saved, summary):
+    markdown = table("GPUs | img/s", "1 | 100", "8 | 700", "**FP16** | ", "16 | 2800", "32 | ")
+    rows = [(r["gpu"], r["section"], r["speedup"]) for r in summary(saved(markdown))]
+    assert sorted(rows) == [(1, None, 1), (8, None, 7), (16, "FP16", 1), (32, "FP16", None)]
+    page = "<table><tr><th>GPUs<th>img/s\n<tr><td colspan=2>FP32\n<tr><td>1<td>10</table>"
+    assert one(summary(saved(page)), section="FP32")["mean"] == 10
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (table("GPUs | img/s", "1 | 100<br>220"), "", "'100; 220' is not a number"),
+        (table("GPU | img/s", "3090 | 300", "1080 Ti | 100"), "", "names the device count"),
+        (
+            table("Nodes | GPUs | batch | img/s", "1 | 8 | 8 | 80", "2 | 8 | 16 | 150"),
+            "",
+            "gpus_per_node=GPUs",
+        ),
+        (table("GPUs | tokens/s/node", "8 | 100"), "--column throughput=#2", "neither the job nor"),
+    ],
+)
+def test_what_would_be_misread_is_refused(saved, command, content, options, message):
+    assert message in command("report", saved(content), *options.split(), status=2)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "seconds"),
+    [("Time (hh:mm)", "8:30", 30600), ("Time (msec)", "250", 0.25), ("Time (µs)", "5", 5e-6)],
+)
+def test_a_time_is_in_the_unit_of_its_heading(saved, summary, heading, cell, seconds):
+    rows = summary(saved(table(f"GPUs | {heading}", f"1 | {cell}")), "--column", "total_time=#2")
+    assert one(rows)["mean"] == pytest.approx(1 / seconds)
 
 
 def test_spaces_round_a_name_in_json_are_not_part_of_it(saved, summary):

@@ -83,7 +83,7 @@ def test_a_variation_gives_the_clean_result(saved, summary, variation):
         ("gpu,mean\n1.5,10\n", "line 2: gpus '1.5' is not a whole number"),
         ("gpu,mean\n0,10\n", "line 2: gpus '0' is not a whole number"),
         ("gpu,mean\n1,10\n1,11\n", "lines 2 and 3, have the same settings"),
-        ("nodes,gpus,mean\n1,8,10\n2,8,19\n", "--column gpus_per_node=HEADING"),
+        ("nodes,gpus,mean\n1,8,10\n2,8,19\n", "--column gpus_per_node=gpus"),
         ("gpu,mean,min,max\n1,1.5,1400,1600\n", "line 2: the mean, 1.5, is not between"),
         ("gpu,mean,status\n1,10,fialed\n", "Did you mean failed"),
         ("gpu,mean,throughput\n1,10,20\n", "--column throughput=mean --column throughput=through"),

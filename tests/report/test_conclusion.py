@@ -112,6 +112,17 @@ def test_a_winner_by_default_is_not_shown_as_more(said):
     assert "Nothing was measured there for allreduce (oom)." in text
 
 
+def test_it_says_when_every_trial_on_a_larger_count_failed(said):
+    text = said(trial(around(100)), unmeasured("oom", "no room", gpus=8))
+    assert "Every trial on 8 GPUs ended as oom." in text
+
+
+def test_nothing_is_recommended_beside_a_rival_with_one_sample(said):
+    tested = (trial(around(v), gpus=8, strategy=s) for s, v in (("allreduce", 70), ("ps_cpu", 60)))
+    text = said(*tested, trial([90], gpus=8, strategy="ps_gpu"))
+    assert "There is no verdict" in text and "*" not in text
+
+
 def test_rows_of_different_work_are_ranked_only_on_request_and_then_in_tokens(said):
     lengths = {"16": 1000, "512": 190}
     text = said(
@@ -121,7 +132,8 @@ def test_rows_of_different_work_are_ranked_only_on_request_and_then_in_tokens(sa
         )
     )
     assert "use " not in text and "--by model.input_shape" in text
-    text = said(options=["--by", "model.input_shape"])
+    text = said(options=["--by", "model.input_shape", "--price", "2"])
+    assert "a million tokens cost 0.00571" in text
     assert "use model.input_shape=512: 97,280 tokens/sec, 6.1 times as fast" in text
 
 

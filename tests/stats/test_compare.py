@@ -115,3 +115,22 @@ def test_a_reader_that_leaves_does_not_open_the_gate(tmp_path):
     command = [sys.executable, "-m", "scaler", "compare", old, new, GATE]
     assert subprocess.run(command, stdout=writer, check=False).returncode == 1
     os.close(writer)
+
+
+def test_an_export_knows_which_version_ran_last(tmp_path, command):
+    def run(speed, version, day):
+        when = {"started": f"2026-01-0{day}T00:00:00"}
+        return trial(around(speed), software={"torch": version}, sample=when)
+
+    old = write(tmp_path / "old", run(100, "2.9", 1))
+    new = write(tmp_path / "new", run(100, "2.9", 1), run(50, "2.10", 2))
+    (tmp_path / "new.csv").write_text(command("report", new, "--format", "csv"))
+    assert "1 slower" in command("compare", old, tmp_path / "new.csv", GATE, status=1)
+
+
+def test_one_count_on_two_layouts_is_matched_layout_by_layout(tmp_path, command):
+    for name, rates in (("old", (700, 600)), ("new", (700, 300))):
+        lines = "nodes,gpus_per_node,img/s,std,n\n1,8,{},2,5\n2,4,{},2,5\n".format(*rates)
+        (tmp_path / name).write_text(lines)
+    text = command("compare", tmp_path / "old", tmp_path / "new", GATE, status=1)
+    assert "1 slower, 1 same" in text and "2 × 4" in text

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from scaler.errors import UsageError
-from scaler.importers.grids import Grid, Line, header_score, is_remark
+from scaler.importers.grids import Grid, Line, header_score
 from scaler.importers.numbers import is_figure
 from scaler.results.columns import unguard_formula
 
@@ -52,14 +52,15 @@ def _grids(lines: list[str], start: int, delimiter: str, name: str) -> list[Grid
     records = _records(lines, start, delimiter, name)
     grids = [Grid(name, *next(records))]
     for number, cells in records:
-        if cells == grids[-1].headings or is_remark(cells, grids[-1]):
-            continue
         if len(cells) != len(grids[-1].headings) and delimiter in ("\t", "  "):
             spaced = _words(lines[number - 1])  # some of its tabs became spaces
-            cells = spaced if len(spaced) == len(grids[-1].headings) else cells
+            if len(spaced) == len(grids[-1].headings) and any(map(is_figure, spaced)):
+                cells = spaced
+        if cells == grids[-1].headings:
+            continue
         if not header_score(cells):
-            grids[-1].add(number, cells)
-        elif cells != grids[-1].headings:
+            grids[-1].take(number, cells)
+        else:
             grids.append(Grid(name, number, cells))
     return grids
 

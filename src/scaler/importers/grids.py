@@ -28,11 +28,21 @@ class Grid:
     has_decimal_point: bool = False  # its format allows no other mark
     is_markup: bool = False  # it is part of a document, not a spreadsheet's export
     lines: list[Line] = field(default_factory=list)
+    labels: dict[int, str] = field(default_factory=dict)  # rows that head a section, by line
 
     @property
     def is_own(self) -> bool:
         """Whether scaler wrote it, so that nothing about it has to be assumed."""
         return "series" in self.stated or {"series", "unit", "status"}.issubset(self.headings)
+
+    def take(self, number: int, cells: list[str]) -> None:
+        """A line below the header: a row, the label of the rows that follow, or a remark."""
+        texts = set(filter(None, cells))
+        is_alone = len(texts) == 1 and len(cells) == len(self.headings) and bool(cells[0])
+        if is_alone and not is_figure(cells[0]) and not _is_decoration(cells):
+            self.labels[number] = cells[0]
+        elif not _is_remark(cells, self) or (is_alone and is_figure(cells[0])):
+            self.add(number, cells)
 
     def add(self, number: int, cells: list[str]) -> None:
         if len(self.lines) == MAX_ROWS:
@@ -64,12 +74,18 @@ def header_score(cells: Sequence[str]) -> int:
     return known if known > 1 else 0
 
 
-def is_remark(cells: Sequence[str], grid: Grid) -> bool:
-    """A blank line, rule, comment, footnote or total, as opposed to a row with cells missing."""
+def _is_decoration(cells: Sequence[str]) -> bool:
+    """A blank line, a rule, a comment or a total."""
     filled = [cell for cell in cells if cell]
-    if RULE.fullmatch("".join(filled)) or filled[0].startswith(("#", "//")):
+    if RULE.fullmatch("".join(filled)):
         return True
-    if _TOTAL.fullmatch(filled[0]):
+    return filled[0].startswith(("#", "//")) or bool(_TOTAL.fullmatch(filled[0]))
+
+
+def _is_remark(cells: Sequence[str], grid: Grid) -> bool:
+    """Decoration or a footnote, as opposed to a row with cells missing."""
+    filled = [cell for cell in cells if cell]
+    if _is_decoration(cells):
         return True
     if len(filled) > 1 and len(cells) >= len(grid.headings) / 2:
         return False

@@ -12,6 +12,8 @@ from scaler.importers.vocabulary import is_outcome, is_setting, key_of, words_of
 from scaler.results.columns import DERIVED
 from scaler.results.result import DEVICE
 
+_GEFORCE = re.compile(r"[1-5]0[5-9]0\b")  # 3090 is a card, and no one's device count
+
 
 @dataclass
 class Unclear(Exception):
@@ -90,7 +92,8 @@ def _key(grid: Grid, index: int, told: Mapping[int, str]) -> str | None:
     key = key_of(heading) or (rate.spread if rate.unit or "throughput" in heading.lower() else None)
     if key in ("gpus", DEVICE) and key_of(heading.strip("# ")) and not grid.is_own:
         cells = [cells[index] for _, cells in grid.lines if cells[index:] and cells[index]]
-        key = "gpus" if any(map(count_and_card, cells)) else DEVICE  # as in `GPU: V100`
+        has_counts = any(count_and_card(cell) and not _GEFORCE.match(cell) for cell in cells)
+        key = "gpus" if has_counts else DEVICE  # as in `GPU: V100`
     if key == "mean" or key in told.values():
         return None
     is_export = "series" in grid.headings  # all its unknown columns were settings
@@ -110,6 +113,12 @@ def _told_rates(grid: Grid, told: Mapping[int, str]) -> list[RateColumn]:
     columns = [
         _rate_column(grid, i, meaning) for i, meaning in told.items() if meaning in RATE_MEANINGS
     ]
+    for column in columns:
+        if not column.is_time and "per" in column.rate.rest.split() and column.rate.unit:
+            raise Unclear(
+                f"has {column.heading!r}, which is the rate of neither the job nor one device",
+                "Multiply it out in a column of its own",
+            )
     if len(columns) == 1 or _are_distinct(columns):
         return columns
     # The heading is then a setting, less the count that it may hold.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from html.parser import HTMLParser
 
-from scaler.importers.grids import RULE, Grid, header_score, is_remark
+from scaler.importers.grids import RULE, Grid, header_score
 from scaler.importers.numbers import is_figure
 
 MAX_SPAN = 100  # of one cell, in rows or columns
@@ -14,6 +14,8 @@ MAX_SPAN = 100  # of one cell, in rows or columns
 _PIPE = re.compile(r"(?<!\\)\|")
 _SETTING_SPAN = re.compile(r"(`+) ?([\w.]+)=(.*?) ?\1(?!`)")
 _TITLE = re.compile(r"#{1,6} +([^|]*)")
+_OWN_PAGE = re.compile("<title>Scaling report")
+_BREAK_IN_FIGURES = re.compile(r"(?<=\d)\s*<br\s*/?>\s*(?=\d)")
 _COLUMN_RULE = re.compile(r" *=+(?: +=+)+ *")
 # A mark that has a backslash before it is text.
 _FOOTNOTE = re.compile(r"(?<!\\)(?:<sup>[^<]*</sup>|\[\^\w+\])")
@@ -40,6 +42,7 @@ def _latest_title(title: str, line: str) -> str:
 
 def _plain(cell: str) -> str:
     """Without emphasis, links, tags and footnotes."""
+    cell = _BREAK_IN_FIGURES.sub("; ", cell)  # with a space, 100 and 220 would read as 100 220
     cell = _LINK.sub(r"\1", _TAG.sub(" ", _FOOTNOTE.sub("", cell)))
     cell = re.sub(r"(?<!\\)&#?\w+;", lambda entity: html.unescape(entity[0]), cell)
     return re.sub(r"\\([^\w\s]|_)", r"\1", " ".join(_EMPHASIS.sub(r"\2", cell).split()))
@@ -69,8 +72,8 @@ def _piped(lines: Sequence[str], titles: Sequence[str], name: str) -> Iterator[G
             )
             stated = {}
             yield grid
-        elif grid and not is_remark(cells, grid):
-            grid.add(number, cells)
+        elif grid and ("|" in above or len(cells) == len(grid.headings)):  # else it is prose
+            grid.take(number, cells)
 
 
 def _ruled(lines: Sequence[str], titles: Sequence[str], name: str) -> Iterator[Grid]:
@@ -82,8 +85,7 @@ def _ruled(lines: Sequence[str], titles: Sequence[str], name: str) -> Iterator[G
         cut = [[_plain(line[a:b]) for a, b in edges] for line in lines[top:bottom]]
         grid = Grid(name, top + 2, _joined(cut[1 : middle - top]), titles[top], is_markup=True)
         for number, cells in enumerate(cut[middle - top + 1 :], middle + 2):
-            if not is_remark(cells, grid):
-                grid.add(number, cells)
+            grid.take(number, cells)
         yield grid
 
 
@@ -94,22 +96,24 @@ def _joined(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _html(lines: Sequence[str], titles: Sequence[str], name: str) -> Iterator[Grid]:
-    if not any("<table" in line for line in lines) or lines[0].startswith("<!DOCTYPE"):
-        return
+    if not any("<table" in line for line in lines) or any(map(_OWN_PAGE.match, lines[:20])):
+        return  # scaler's own page has rounded figures, and its folder has the exact ones
     parser = _HtmlTables()
     parser.feed("\n".join(lines))
     for rows in filter(None, parser.tables):
-        body = next(
-            (at for at, (_, cells) in enumerate(rows) if at and any(map(is_figure, cells))), 1
-        )
+        body = next((at for at, (_, cells) in enumerate(rows) if at and _is_body(cells)), 1)
         start = rows[0][0]
         grid = Grid(
             name, start, _joined([cells for _, cells in rows[:body]]), titles[start], is_markup=True
         )
         for number, cells in rows[body:]:
-            if not is_remark(cells, grid):
-                grid.add(number, cells)
+            grid.take(number, cells)
         yield grid
+
+
+def _is_body(cells: Sequence[str]) -> bool:
+    """It has a figure, or is one label across the whole table."""
+    return any(map(is_figure, cells)) or len(set(cells)) == 1
 
 
 class _HtmlTables(HTMLParser):
@@ -136,7 +140,7 @@ class _HtmlTables(HTMLParser):
             rows, columns = (min(int(n[:9]), MAX_SPAN) if n.isdecimal() else 1 for n in given)
             self._spans, self._text = (rows, columns), []
         else:
-            self._text.append(self.get_starttag_text() or "" if tag == "sup" else " ")
+            self._text.append(f"<{tag}>" if tag in ("sup", "br") else " ")
 
     def handle_endtag(self, tag: str) -> None:
         if tag in ("table", "tr", "td", "th"):

@@ -21,7 +21,8 @@ _COUNTED = re.compile(r"\s*(?:gpus?|devices?|nodes?|runs?|samples?|images?)$")
 _ASIDE = re.compile(r"\s*\((?:[x×] ?[\d.]+|[-+]?[\d.]+ ?[x×%])\)$|(?<=\d)\s*[*†‡]+$")
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6}
 _SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600}
-_SECONDS |= {"hr": 3600, "hour": 3600, "day": 86400}
+_SECONDS |= {"msec": 1e-3, "millisecond": 1e-3, "us": 1e-6, "\u03bcs": 1e-6, "microsecond": 1e-6}
+_SECONDS |= {"hh": 3600, "hr": 3600, "hour": 3600, "day": 86400}
 _TIME_UNIT = rf"({'|'.join(_SECONDS)})s?"
 _PLUS_MINUS = re.compile(r"±|\+/-|\+-")
 
@@ -58,7 +59,9 @@ def time_unit(words: str) -> str | None:
 def seconds(text: str, mark: DecimalMark | None, unit: str) -> float:
     """`35 ms`, `1:30:05`, or a bare number in `unit`."""
     if re.fullmatch(r"\d+(?::\d\d){1,2}", text):
-        return sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+        parts = text.split(":")
+        last = 60 if len(parts) == 2 and _SECONDS[unit] == 3600 else 1  # as under `Time (hh:mm)`
+        return last * sum(int(part) * 60**place for place, part in enumerate(reversed(parts)))
     if found := re.fullmatch(rf"(.*\d) ?{_TIME_UNIT}", text):
         text, unit = found.groups()
     return number(text, mark) * _SECONDS[unit]

@@ -25,6 +25,9 @@ _ABBREVIATIONS = {
     "tgs": "tokens per s per gpu",
 }
 _SCALES = {"k": 1e3, "thousand": 1e3, "thousands": 1e3, "m": 1e6, "million": 1e6, "millions": 1e6}
+_FACTOR = re.compile(rf"\b(?:x ?)?({'|'.join(_SCALES)}|10{{3,9}}|1e\d)s?\b")
+_PERIODS = {"min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600, "day": 86400}
+_PERIOD = re.compile(rf"\bper ({'|'.join(_PERIODS)})\b")
 _CARD = re.compile(r"\b(?:[abhkpv]\d\d0?|gh200|t4|l4|l40s?|a10g|mi\d{3}x?)\b")
 _PER_DEVICE = re.compile(rf"\b(?:per|each) (?:{A_DEVICE}\b|{_CARD.pattern})")
 _SECOND = r"(?:s|secs?|seconds?)\b"
@@ -40,7 +43,7 @@ _FILLERS |= {"train", "training", "performance", "in", "of", "on", "with"}
 # These make it something other than the rate of a job or of one of its devices.
 _NOT_A_RATE = re.compile(
     r"\b(?:speed ?up|scaling|efficiency|gain|ratio|improvement|relative|normali[sz]ed|vs|percent"
-    r"|ideal|linear|theoretical|expected|per|\d+e\d+|x? ?10+|billions?|thousands?|millions?|k)\b"
+    r"|ideal|linear|theoretical|expected|per|nodes?|\d+e\d+|10+|billions?)\b"
 )
 
 
@@ -67,13 +70,19 @@ def rate_of(heading: str) -> Rate:
     words = " ".join(_ABBREVIATIONS.get(word, word) for word in whole.split())
     words, per_device = _PER_DEVICE.subn(" ", words)
     words = " ".join(words.split())
+    period = _PERIOD.search(words)
+    words = _PERIOD.sub("per s", words)
     known = _KNOWN_UNIT.search(words)
     named = known or _ANY_UNIT.search(words)
     if named:
         words = words.replace(named[0], " ")
+    scale = _SCALES.get(named[1], 1.0) if named else 1.0
+    if factor := _FACTOR.search(words):
+        scale *= _SCALES.get(factor[1]) or float(factor[1])
+        words = words.replace(factor[0], " ")
     settings = []
     for key, pattern in (("gpus", _COUNT), ("precision", _PRECISION), (DEVICE, _CARD)):
-        if len(found := pattern.findall(words)) == 1:
+        if len(found := pattern.findall(words)) == 1 and not (key == "gpus" and "node" in words):
             value = "mixed" if found[0] in ("mixed precision", "amp") else found[0]
             settings.append((key, value.upper() if key == DEVICE else value))
             words = pattern.sub(" ", words)
@@ -84,7 +93,7 @@ def rate_of(heading: str) -> Rate:
     return Rate(
         unit=UNIT_OF.get(named[2], named[2]) if named else None,
         is_per_device=bool(per_device),
-        scale=_SCALES.get(named[1], 1.0) if named else 1.0,
+        scale=scale / _PERIODS[period[1]] if period else scale,
         settings=tuple(settings),
         rest=rest,
         is_vague=is_vague,

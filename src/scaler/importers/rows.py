@@ -76,6 +76,7 @@ class TableRow:
             notes=tuple(note for note in notes if note.flag not in _DERIVED_FLAGS),
             observed=Observed(**self._observed(), nodes=nodes),
             measured_on=self.cells.get("measured_on"),
+            recency=(self.cells.get("last_run", ""), 0),
             commands=(self.cells["sweep_command"],) if "sweep_command" in self.cells else (),
         )
 

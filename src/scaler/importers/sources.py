@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,9 +37,11 @@ _RECORD_LINE = re.compile(rb'^\{"format": ?\d+, ?"trial":', re.MULTILINE)
 log = logging.getLogger(__name__)
 
 
-def load(paths: Sequence[Path], hints: Hints) -> Loaded:
-    """Any mix of results folders, tables and logs."""
+def load(paths: Sequence[Path], hints: Hints, texts: Iterable[tuple[str, str]] = ()) -> Loaded:
+    """Any mix of results folders, tables and logs. `texts` are named tables that are in no file."""
     reader = _Reader(hints)
+    for name, text in texts:
+        reader.read_text(Path(name), text)
     for path in paths:
         try:
             reader.read(path.expanduser())
@@ -58,12 +60,6 @@ def load_side(path: Path, hints: Hints) -> list[Result]:
     if not results:
         raise UsageError(f"{path} holds no samples yet.")
     return results
-
-
-def from_text(text: str, name: str, hints: Hints) -> list[Result]:
-    """A table that is in no file."""
-    grids = find_grids(text, name)
-    return read_tables(grids, Path(name), hints) if grids else []
 
 
 class _Reader:
@@ -126,7 +122,7 @@ class _Reader:
                 f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a table or a log. Split it."
             )
         else:
-            self._read_text(path, _decoded(data, path))
+            self.read_text(path, _decoded(data, path))
         self._seen.add(path.resolve())
 
     def _read_record(self, path: Path) -> None:
@@ -137,7 +133,7 @@ class _Reader:
             for result in loaded.results
         ]
 
-    def _read_text(self, path: Path, text: str) -> None:
+    def read_text(self, path: Path, text: str) -> None:
         log_format = logs.recognise(text)
         grids = find_grids(text, str(path))
         if grids and (log_format is None or has_known_header(grids)):

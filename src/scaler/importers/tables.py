@@ -44,6 +44,7 @@ class _Table:
         if not self._grid.is_own:
             results = self._with_batches_understood(results)
             self._refuse_times_called_speed(results)
+            self._refuse_counts_per_node(results)
         if self._layout.column_of("run") is not None and not any(
             result.summary and result.summary.std is not None for result in results
         ):
@@ -62,6 +63,8 @@ class _Table:
         rows = []
         for line, cells in self._with_merged_cells():
             own = {key: cells[i] for i, key in layout.keys.items() if _is_filled(cells[i])}
+            if above := [at for at in grid.labels if at <= line]:
+                own["section"] = grid.labels[above[-1]]
             if is_count_told and (labelled := _LABELLED_COUNT.fullmatch(own.get("gpus", ""))):
                 own |= {key: text for key, text in labelled.groupdict().items() if text}
             for column in layout.rates:
@@ -69,6 +72,15 @@ class _Table:
                 rows.append(
                     TableRow(grid.name, line, {**given, **own, **column.settings, **rate}, column)
                 )
+        if any("section" in row.cells for row in rows):
+            self._remarks.append("Assumed that a row with only a label heads the rows below it.")
+        for column in layout.rates:  # a unit may be written in the first cell alone
+            units = {numbers.unit_in(r.cells.get("mean", "")) for r in rows if r.column is column}
+            if len(named := units - {None}) == 1:
+                unit = {"unit": str(named.pop())}
+                rows = [
+                    replace(r, cells={**r.cells, **unit}) if r.column is column else r for r in rows
+                ]
         figures = (row.cells[key] for row in rows for key in _FIGURES if key in row.cells)
         mark = "point" if grid.has_decimal_point else self._hints.decimal
         mark = mark or numbers.decimal_mark(figures)
@@ -96,7 +108,11 @@ class _Table:
     def _extra_settings(self, rows: Sequence[TableRow]) -> set[str]:
         """The keys of the unknown columns that are settings."""
         layout, headings = self._layout, self._grid.headings
-        extras = {key for key in layout.keys.values() if key_of(key) is None} | {"column", "label"}
+        extras = {key for key in layout.keys.values() if key_of(key) is None} | {
+            "column",
+            "label",
+            "section",
+        }
         lines = [row.cells for row in rows if row.column is layout.rates[0]]
         values = {i: {cells.get(headings[i], "") for cells in lines} for i in layout.unknown}
         varying = [index for index in layout.unknown if len(values[index]) > 1]
@@ -166,6 +182,19 @@ class _Table:
                 f"{option('throughput', column.index, headings)}",
             )
 
+    def _refuse_counts_per_node(self, results: Sequence[Result]) -> None:
+        """`nodes` 1 and 2 beside `gpus` 8 and 8 may mean 8 and 16 devices."""
+        index, headings = self._layout.column_of("gpus"), self._grid.headings
+        if index is None or index in self._hints.meanings(headings):
+            return
+        spreads = {result.place for result in results if result.observed.nodes}
+        if self._layout.column_of("per_node") is None and len(dict(spreads)) < len(spreads):
+            raise Unclear(
+                "has one device count on different numbers of nodes",
+                f"Add {option('gpus_per_node', index, headings)} if the count is that of a node, "
+                f"or {option('gpus', index, headings)} if it is the whole job's",
+            )
+
     def _taken(self, subject: str, rows: Sequence[TableRow]) -> str:
         layout, headings = self._layout, self._grid.headings
         rates: dict[str, list[str]] = {}
@@ -194,7 +223,7 @@ def _described(column: RateColumn, unit: str | None) -> str:
         return f"the time of {what}, in {column.time_unit or 'seconds unless a cell has a unit'}"
     rate = f"{unit}/sec" if unit else "images/sec (assumed; else --set unit=NAME)"
     if column.rate.scale != 1:
-        rate = f"{column.rate.scale:,.0f}s of {rate}"
+        rate += f" once multiplied by {column.rate.scale:,.7g}"
     return (
         f"one device's {rate}, multiplied by the count"
         if column.is_per_device
@@ -224,19 +253,12 @@ def _longest_curve(results: Sequence[Result]) -> int:
 
 
 def _refuse_twins(results: Sequence[Result], rows: Sequence[TableRow]) -> None:
-    seen: dict[Hashable, tuple[int | None, int]] = {}
-    for result, row in zip(results, rows, strict=True):
-        # 1 × 8 and 2 × 4 are two trials. But `nodes` 1 and 2 beside `gpus` 8 may mean 8 and 16.
-        is_vague = "nodes" in row.cells and not row.cells.keys() & {"per_node", "series"}
-        key = (result.identity(), is_vague or result.observed.nodes)
-        nodes, line = seen.setdefault(key, (result.observed.nodes, row.line))
-        if line == row.line:
-            continue
-        problem = (
-            "the same settings. Name a column that tells them apart with --column setting=HEADING, "
-            "or with --column run=HEADING if they are single runs of one trial"
-            if nodes == result.observed.nodes
-            else "one device count on different numbers of nodes. "
-            "If the count is per node, add --column gpus_per_node=HEADING"
-        )
-        raise UsageError(f"{row.name}, lines {line} and {row.line}, have {problem}.")
+    seen: dict[Hashable, int] = {}
+    for index, (result, row) in enumerate(zip(results, rows, strict=True)):
+        first = seen.setdefault((result.identity(), result.observed.nodes), index)
+        if first != index:
+            raise UsageError(
+                f"{row.name}, lines {rows[first].line} and {row.line}, have the same settings. "
+                "Name a column that tells them apart with --column setting=HEADING, or with "
+                "--column run=HEADING if they are single runs of one trial."
+            )

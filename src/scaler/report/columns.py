@@ -38,6 +38,7 @@ def record(row: Row) -> dict[str, Scalar]:
         series=result.series,
         unit=result.unit,
         measured_on=result.measured_on,
+        last_run=result.recency[0] or None,
         sweep_command=result.commands[-1] if result.commands else None,
         more_samples=row.more_samples,
         step_ms=result.step_ms,

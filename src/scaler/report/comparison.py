@@ -97,7 +97,7 @@ def _table(comparison: Comparison) -> Table:
     ]
     unit = listed((change.new.unit for change in changes), "or")
     columns = [
-        Column("devices", [Cell(str(change.new.gpus)) for change in changes]),
+        Column("devices", [Cell(_count(change.new)) for change in changes]),
         *setting_columns([change.new for change in changes], keys),
         Column(f"old {unit}/sec", [throughput_cell(change.old) for change in changes]),
         Column("new", [throughput_cell(change.new) for change in changes]),
@@ -106,6 +106,11 @@ def _table(comparison: Comparison) -> Table:
         text_column("outcome", [change.outcome for change in changes]),
     ]
     return Table(columns, [change.is_regression for change in changes])
+
+
+def _count(result: Result) -> str:
+    gpus, nodes = result.place
+    return f"{nodes} × {gpus // nodes}" if nodes > 1 else str(gpus)
 
 
 def _legend(comparison: Comparison) -> list[str]:

@@ -1,6 +1,5 @@
 """The conclusion that opens a section, in words."""
 
-import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -159,21 +158,23 @@ class _Wording:
         )
 
     def _absent(self) -> Iterator[str]:
-        """The rivals that were tried on this count and gave nothing."""
-        result = self._leader.result
-        others = [
-            key for key in self._section.line_keys(self._leader) if key not in self._section.axes
-        ]
+        """The rivals that were tried on this count or on a larger one, and gave nothing."""
+        result, section = self._leader.result, self._section
+        others = [key for key in section.line_keys(self._leader) if key not in section.axes]
         failed = [
             row
-            for row in self._section.rows
-            if row.result.status not in ("ok", "skipped") and row.result.gpus == result.gpus
-            if variant(row.result, others) == variant(result, others) and not row.result.is_control
+            for row in section.rows
+            if row.result.status not in ("ok", "skipped") and not row.result.is_control
+            if variant(row.result, others) == variant(result, others)
         ]
-        keys = _differing(self._section, [self._leader, *failed])
-        if failed and keys:
-            names = (f"{variant(row.result, keys)} ({row.result.status})" for row in failed)
+        beside = [row for row in failed if row.result.gpus == result.gpus]
+        if beside and (keys := _differing(section, [self._leader, *beside])):
+            names = (f"{variant(row.result, keys)} ({row.result.status})" for row in beside)
             yield f"Nothing was measured there for {listed(names, most=3)}."
+        if beyond := [row.result for row in failed if row.result.gpus > result.gpus]:
+            beyond.sort(key=lambda each: each.gpus)
+            statuses = listed((each.status for each in beyond), "or")
+            yield f"Every trial on {listed(map(devices, beyond))} ended as {statuses}."
 
     def _elsewhere(self) -> Iterator[str]:
         """Where the answer for fewer devices really differs."""
@@ -191,21 +192,19 @@ class _Wording:
         options, curve = self._section.options, self._conclusion.curve
         if not (options.price or options.min_efficiency):
             return
-        subject, floor = self._name(self._leader) or "It", options.efficiency_floor
-        efficient = list(
-            itertools.takewhile(
-                lambda row: row.common and row.common.efficiency.value >= floor, curve
-            )
-        )
-        row = efficient[-1] if efficient else curve[0]
+        row = next(r for r in curve if r.scaling and r.scaling.efficient_gpus == r.result.gpus)
+        subject, floor = self._name(self._leader) or "It", f"{options.efficiency_floor:.0%}"
         if len(curve) == 1:
             text = f"{subject} ran on {devices(row.result)}"
-        elif efficient:
-            text = f"{subject} keeps {floor:.0%} efficiency up to {devices(row.result)}"
-        else:
-            text = f"{subject} is below {floor:.0%} efficiency even on {devices(row.result)}"
-        if cost := row.cost_per_million:
-            text += f", where a million {row.result.unit} cost {wording.figure(cost)}"
+        elif row.common and row.common.baseline is curve[0].ranked:
+            text = f"{subject} keeps {floor} efficiency up to {devices(row.result)}"
+        else:  # the grid's efficiency has another baseline
+            text = (
+                f"{subject} keeps {floor} of its own speed per device on {curve[0].result.gpus} "
+                f"up to {devices(row.result)}"
+            )
+        if cost := row.ranked_cost:
+            text += f", where a million {row.ranked.unit} cost {wording.figure(cost)}"
         yield f"{text}."
 
     def _name(self, row: Row) -> str:

@@ -42,7 +42,10 @@ def terms(section: Section, *, with_long_table: bool = True) -> list[Entry]:
         entries.append(("peak memory", meaning))
     if price := section.options.price:
         entries.append(
-            ("/million", f"the cost of a million {section.unit} at {price:g} per GPU-hour")
+            (
+                "/million",
+                f"the cost of a million {section.rows[0].ranked.unit} at {price:g} per GPU-hour",
+            )
         )
     if with_long_table:
         entries += _columns(section)

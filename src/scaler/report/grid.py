@@ -169,8 +169,8 @@ def _cell(row: Row | None, scaling: set[int]) -> Cell:
     if row.common and id(row.common.baseline) in scaling:
         remarks.append(f"{row.common.efficiency.value:.0%}")
     below = [" · ".join(remarks)] if remarks else []
-    if row.cost_per_million:
-        below.append(f"{wording.figure(row.cost_per_million)}/million")
+    if row.ranked_cost:
+        below.append(f"{wording.figure(row.ranked_cost)}/million")
     return Cell(f"! {text}" if doubts(row) else text, below=tuple(below), is_chosen=is_chosen(row))
 
 

@@ -25,7 +25,7 @@ DERIVED = (
 )
 OBSERVED = tuple(field.name for field in dataclasses.fields(Observed))
 _OF_THE_NODES = ("nodes", "worst_link", "images_per_joule", "utilisation")
-_ORIGIN = ("measured_on", "sweep_command", "series", "unit")
+_ORIGIN = ("measured_on", "last_run", "sweep_command", "series", "unit")
 COLUMNS = tuple(dict.fromkeys((*_CLASSIC, *DERIVED, *_OF_THE_NODES, *OBSERVED, *_ORIGIN)))
 CLASSIC_DATA = {"synthetic": "synth", "imagefolder": "real", "loader": "real", "replay": "synth"}
 

@@ -89,9 +89,10 @@ def compare(
     keys = {
         key for key in keys if key == DEVICE or not key.startswith((*ENVIRONMENT, *_UNDER_TEST))
     }
+    essential = keys.difference(_CIRCUMSTANCES)
     pairs: dict[int, tuple[Result, Result]] = {}
     waiting = _latest(old), _latest(new)
-    for matched_by in (keys, keys.difference(_CIRCUMSTANCES)):
+    for matched_by in (keys | {"nodes"}, essential | {"nodes"}, keys, essential):
         before, after = (_unique(side, matched_by) for side in waiting)
         pairs.update((id(after[key]), (before[key], after[key])) for key in after if key in before)
         taken = {id(result) for pair in pairs.values() for result in pair}
@@ -131,14 +132,17 @@ def _keys(results: Iterable[Result]) -> set[str]:
 
 
 def _latest(results: Sequence[Result]) -> list[Result]:
-    """Of a trial that one folder holds under several versions, the one that was run last."""
+    """Of a trial that one folder holds under several versions, the one that was run last.
+
+    If that is unknown, they all stay, and so none is matched.
+    """
     versions = {key for key in _keys(results) if key.startswith(_UNDER_TEST)}
-    latest: dict[Hashable, Result] = {}
+    groups: dict[Hashable, list[Result]] = {}
     for result in results:
-        key = result.identity(versions), result.observed.nodes
-        if key not in latest or result.recency >= latest[key].recency:
-            latest[key] = result
-    return list(latest.values())
+        groups.setdefault((result.identity(versions), result.observed.nodes), []).append(result)
+    return [
+        r for group in groups.values() for r in group if r.recency == max(g.recency for g in group)
+    ]
 
 
 def _unique(results: Sequence[Result], keys: Collection[str]) -> dict[Hashable, Result]:
@@ -147,8 +151,12 @@ def _unique(results: Sequence[Result], keys: Collection[str]) -> dict[Hashable, 
     for result in results:
         # A table that names no unit is read as images, whatever its examples are.
         unit = None if result.unit in EXAMPLE_UNITS else result.unit
-        groups.setdefault((unit, *map(result.settings.get, keys)), []).append(result)
+        groups.setdefault((unit, *map(_described(result).get, keys)), []).append(result)
     return {key: group[0] for key, group in groups.items() if len(group) == 1}
+
+
+def _described(result: Result) -> dict[str, Scalar]:
+    return {**result.settings, "nodes": result.observed.nodes or 1}
 
 
 def _changes(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[Change]:
@@ -185,8 +193,9 @@ def _differences(pairs: Iterable[tuple[Result, Result]]) -> dict[str, list[tuple
     for old, new in pairs:
         if "skipped" in (old.status, new.status):
             continue  # its software is unknown
-        for key in old.settings.keys() | new.settings.keys():
-            values = old.settings.get(key), new.settings.get(key)
+        before, after = _described(old), _described(new)
+        for key in before.keys() | after.keys():
+            values = before.get(key), after.get(key)
             if values[0] != values[1]:
                 found.setdefault(key, {})[values] = None
     return {key: list(found[key]) for key in sorted(found)}

@@ -52,6 +52,7 @@ class Row:
     diagnosis: Diagnosis | None = None
     more_samples: int | None = None  # that would settle a noisy row or an unsettled tie
     cost_per_million: float | None = None
+    ranked_cost: float | None = None  # of a million of the units in which it is ranked
 
 
 def analyse(results: Sequence[Result], options: Options) -> list[list[Row]]:
@@ -105,6 +106,7 @@ def _rows(
                 diagnosis=diagnoses.get(index),
                 more_samples=more,
                 cost_per_million=cost_per_million(result, options.price),
+                ranked_cost=cost_per_million(ranked[index], options.price),
             )
         )
     return rows

@@ -29,18 +29,22 @@ def judge(family: Mapping[int, Result], threshold: float) -> dict[int, Verdict]:
     """Verdicts by index. Controls, rows without a spread and rows without a rival get none."""
     contests: dict[tuple[int, int], dict[int, Estimate]] = {}
     for index, result in family.items():
-        mean = mean_of(result.summary) if result.summary else None
-        if mean and mean.error is not None and not result.is_control:
-            contests.setdefault(result.place, {})[index] = mean
+        if result.summary and not result.is_control:
+            contests.setdefault(result.place, {})[index] = mean_of(result.summary)
     verdicts: dict[int, Verdict] = {}
-    for (gpus, _), means in contests.items():
+    for (gpus, _), rivals in contests.items():
+        means = {index: mean for index, mean in rivals.items() if mean.error is not None}
         if len(means) < 2:
             continue
         preference = {index: family[index].traits.simplicity or math.inf for index in means}
         found = _judge_contest(means, preference, threshold)
         # One device exchanges nothing, so it does not show which strategy to use.
         is_moot = gpus == 1 and len({family[index].strategy for index in means}) > 1
-        if is_moot or any(verdict.unsettled for verdict in found.values()):
+        if (
+            is_moot
+            or len(means) < len(rivals)
+            or any(verdict.unsettled for verdict in found.values())
+        ):
             found = {index: replace(each, is_decided=False) for index, each in found.items()}
         verdicts |= found
     return verdicts
