@@ -1,12 +1,12 @@
-"""Multi-GPU scaling experiments. `run`, `load`, `plot` and `compare` are the public Python API."""
+"""Multi-GPU scaling experiments. `__all__` is the public Python API."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scaler.api import SweepStopped, UsageError, compare, load, plot, run
+    from scaler.api import SweepStopped, UsageError, compare, fit, load, plot, run
 
 __version__ = "0.2.0"
-__all__ = ["SweepStopped", "UsageError", "compare", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "compare", "fit", "load", "plot", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -21,7 +21,7 @@ from scaler.results.result import Result
 from scaler.stats.comparison import Comparison, compare_runs
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
-__all__ = ["SweepStopped", "UsageError", "compare", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "compare", "fit", "load", "plot", "run"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,7 +76,7 @@ def run(*overrides: str, **settings: Any) -> pd.DataFrame:
     plan = plan_sweep([*overrides, *as_overrides(settings)])
     folder = run_sweep(plan)
     results = read_record(folder).results if folder else []
-    return _frame(build(results, Options(price=plan.options.price)))
+    return _frame(build(results, Options.of(plan.options)))
 
 
 @_checked
@@ -87,6 +87,7 @@ def load(
     threshold: float = DEFAULT_THRESHOLD,
     price: float | None = None,
     min_efficiency: float | None = None,
+    peak_tflops: float | None = None,
     decimal: DecimalMark | None = None,
     columns: Mapping[str, Names] | None = None,
     table: int | None = None,
@@ -97,7 +98,9 @@ def load(
     `{"throughput": "img/s"}`. The other arguments are its options of the same names.
     """
     results = _read(paths, _hints(assume, decimal, columns, table))
-    return _frame(build(results, Options(_names(by), threshold, price, min_efficiency)))
+    return _frame(
+        build(results, Options(_names(by), threshold, price, min_efficiency, peak_tflops))
+    )
 
 
 @_checked
@@ -140,6 +143,25 @@ def compare(
     threshold = Options(threshold=threshold).threshold
     return _changes(
         compare_runs(_read([old], hints), _read([new], hints), threshold, _names(ignore))
+    )
+
+
+@_checked
+def fit(
+    *overrides: str, device: str | None = None, memory: str | int | None = None, **settings: Any
+) -> pd.DataFrame:
+    """The memory that each trial of a sweep would need, as `scaler fit` gives it. It needs no GPU.
+
+    It takes what `run` takes, and a `device` such as "H100" or a `memory` such as "80GiB".
+    """
+    from scaler.experiment.fit import fit_sweep, target_of
+    from scaler.plan import plan_sweep
+    from scaler.plan.keywords import as_overrides
+    from scaler.report.fit import records
+
+    target = target_of(device, f"{memory}B" if isinstance(memory, int) else memory)
+    return pd.DataFrame(
+        records(fit_sweep(plan_sweep([*overrides, *as_overrides(settings)]), target))
     )
 
 

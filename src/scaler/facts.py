@@ -38,9 +38,14 @@ class Facts:
     # Of the whole job, in the row's unit, as a mean over the window.
     units_per_step: float | None = _fact(math.fsum, statistics.fmean)
     parameters: int | None = _fact()  # trainable
+    total_parameters: int | None = _fact()
     gradient_bytes: int | None = _fact()  # as they travel, after compression
     largest_tensor_bytes: int | None = _fact()  # likewise
     forward_flops: float | None = _fact()  # per example; counted in one sample of a trial
+    flops_per_example: float | None = _fact()  # forward and backward, without recomputation
+    # The driver adds these two.
+    peak_tflops: float | None = _fact()  # as the user gave it
+    estimated_memory_bytes: int | None = _fact()  # what `scaler fit` expected of the peak
     # Of `gradient_bytes` with nothing else running; timed in the control of explain=true.
     allreduce_ms: float | None = _fact(over_samples=statistics.median)
 

@@ -78,7 +78,10 @@ class Model:
     )
     num_classes: int = setting(None, "The width of a label", Tag.DEFINITION, accepts=Count | None)
     kwargs: Mapping[str, Any] = setting(
-        {}, "Passed to the factory", Tag.WORK, accepts=dict[str, Any]
+        {},
+        "Passed to the factory, or laid over a Hugging Face config",
+        Tag.WORK,
+        accepts=dict[str, Any],
     )
     task: Task = setting("classify", "What a synthetic batch holds", Tag.DEFINITION)
     loss: str = setting(
@@ -100,6 +103,27 @@ class Model:
     )
     units_per_example: Positive | ImportPath | None = setting(
         None, "How many of them, or module:function that counts those of a batch", Tag.DEFINITION
+    )
+    path: str | None = setting(
+        None, "For model=hf: a Hugging Face name, folder or config.json", Tag.DEFINITION
+    )
+    config: Mapping[str, Any] = setting(
+        {}, "Or what that config.json would hold", feeds="model.source", accepts=dict[str, Any]
+    )
+    seq_len: Count | None = setting(None, "The tokens in one example of such a model", Tag.WORK)
+    lora_rank: Count | None = setting(
+        None,
+        "Freeze such a model, and train LoRA adapters in its attention",
+        Tag.WORK,
+        Tag.PICKS_SOFTWARE,
+    )
+    attention: str | None = setting(
+        None, "Such a model's attention, by transformers' name; null is sdpa where it has that"
+    )
+    blocks: tuple[str, ...] | None = setting(
+        None,
+        "The classes that are sharded and checkpointed as units; null finds them",
+        accepts=Annotated[list[str], NOT_EMPTY] | None,
     )
     clip_grad_norm: Positive | None = setting(
         None, "Clip the gradients to this global norm", Tag.WORK
@@ -141,6 +165,10 @@ class Traits:
     exchanges: bool = trait(True, "It keeps the replicas' weights equal")
     all_reduces: bool = trait(False, "It does so with the framework's own all-reduce")
     owns_whole_tensors: bool = trait(False, "Each tensor has one owner, which can be a hot spot")
+    sharded: bool = trait(False, "Each device holds only a part of the weights")
+    in_groups: bool = trait(False, "It shards within groups of strategy.shard_size")
+    controlled_by: str | None = trait(None, "Its control, if the usual one would not fit")
+    sends_less: str | None = trait(None, "A strategy that sends less, and needs more memory")
     control: bool = trait(False, "It is a control for explain=true, and is never ranked")
     simplicity: Count | None = trait(None, "Among strategies that tie, the lowest is recommended")
     position: Count | None = trait(None, "Its place in tables; the others follow by name")
@@ -169,6 +197,9 @@ class Strategy:
     )
     implementation: str = setting(
         MISSING, "module:Class for each framework", Tag.NOT_IN_TRIAL, accepts=dict[str, ImportPath]
+    )
+    shard_size: Count | None = setting(
+        None, "The devices of one group, for hsdp; null is a node's", Tag.EXCHANGE
     )
     traits: Traits = section(Traits, "", default=Traits())
 
@@ -271,6 +302,12 @@ class Settings:
         Tag.LEADING,
         accepts=Precision | None,
         follows=["hardware"],
+    )
+    weights: Literal["fp32", "bf16"] = setting(
+        "fp32", "The type of the weights and the optimizer's state", Tag.QUIET
+    )
+    checkpointing: Literal["none", "full", "selective"] = setting(
+        "none", "What the backward pass computes again in each block", Tag.QUIET
     )
     compile: Compile = setting(
         None,
@@ -458,6 +495,8 @@ class Options:
     price: Positive | None = setting(
         None, "Per GPU-hour, for that estimate and for costs in the tables"
     )
+    peak_tflops: Positive | None = setting(None, "A device's dense peak, for MFU on an unknown one")
+    estimate_memory: bool = setting(True, "Show what `scaler fit` expects beside each GPU's peak")
     preflight: bool = setting(True, "Check links and strategies before a sweep on several GPUs")
     fail_fast: bool = setting(False, "Stop at the first sample that fails")
     mirror: str | None = setting(None, "A URL to which out is copied after every sample")
@@ -520,6 +559,15 @@ def is_unremarkable(name: str, value: Scalar) -> bool:
     if name == "min_window_s":
         return value == 0  # `steps` was fixed, and the heading shows that
     return name in tagged(Tag.QUIET) and value == IN_TRIAL[name].default
+
+
+def shard_count(traits: Traits, shard_size: int | None, gpus: int, nodes: int) -> int:
+    """The parts into which the weights are cut. A control keeps those of the trial it explains."""
+    if traits.control and traits.sharded:
+        return shard_size or gpus
+    if traits.in_groups:
+        return min(shard_size or gpus // nodes, gpus)
+    return gpus if traits.sharded else 1
 
 
 def cuts_at_buckets(framework: Scalar, compile: Scalar) -> bool:

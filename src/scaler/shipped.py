@@ -44,8 +44,10 @@ def traits_of(name: str | None, variable_update: object = None) -> Traits:
 
 
 def control() -> str:
-    """The strategy that exchanges nothing."""
-    return next(name for name in strategies() if traits_of(name).control)
+    """The strategy that exchanges nothing, and holds the whole model on each device."""
+    return next(
+        name for name in strategies() if traits_of(name).control and not traits_of(name).sharded
+    )
 
 
 def packages() -> list[str]:

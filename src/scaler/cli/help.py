@@ -19,6 +19,7 @@ scaler runs a grid of training benchmarks and prints a scaling table.
   scaler model=resnet50,vgg16 strategy=ps_cpu,allreduce gpus=1,2,4,8 out=runs/a
   scaler report PATH...     tables, plots and HTML from results, tables and logs
   scaler compare OLD NEW    what changed between two runs
+  scaler fit KEY=VALUE... --device H100    whether it fits, with no GPU
   scaler doctor             check the nodes before paying for them
   scaler env create NAME    build a worker environment
 

@@ -19,7 +19,7 @@ FORMATS = ("table", "md", "csv", "tsv", "json", "latex", "html")
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
     axes = tuple(args.by.split(",")) if args.by else ()
-    options = Options(axes, args.threshold, args.price, args.min_efficiency)
+    options = Options(axes, args.threshold, args.price, args.min_efficiency, args.peak_tflops)
     loaded = load(args.paths, hints(args))
     report = build(loaded.results, options)
     if args.format in ("csv", "tsv", "json"):  # these have no place for it
@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FRACTION",
         help="name the largest device count that keeps it (default with --price: 0.8)",
     )
+    add("--peak-tflops", type=float, metavar="N", help="one device's dense peak, for MFU")
     add_shared_options(parser)
     return parser
 

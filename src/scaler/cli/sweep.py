@@ -31,9 +31,9 @@ def main(argv: list[str]) -> int:
     plan = plan_sweep(argv)
     # Imported late, so that a typo is answered at once.
     if plan.options.dry_run:
-        from scaler.plan.preview import preview
+        from scaler.experiment.fit import dry_run
 
-        print(preview(plan))
+        print(dry_run(plan))
         return 0
     from scaler.experiment.sweep import Sweep
 
@@ -48,9 +48,10 @@ def main(argv: list[str]) -> int:
         status = 130
     if sweep.has_results:
         from scaler.report.terminal import show
+        from scaler.stats.rows import Options
 
         try:
-            show(sweep.folder, plan.options.price)
+            show(sweep.folder, Options.of(plan.options))
         except OSError:  # a closed pipe or terminal must not change the sweep's exit status
             discard_output()
         sweep.reporter.say(f"Results are in {sweep.folder}")

@@ -75,6 +75,8 @@ def _share_of_update(group: Sequence[Trial]) -> int:
 def _group(trial: Trial) -> str:
     """Equal for the rows that are compared with each other, and so share one batch."""
     compared = list(tagged(Tag.SHARES_BATCH, Tag.EXCHANGE))
+    if trial.settings.strategy.traits.sharded:  # making room for a larger batch is its point
+        compared = [name for name in compared if not name.startswith("strategy")]
     if trial.settings.effective_batch_size:
         compared.append("accumulate")
     rest = {name: value for name, value in trial.recorded.items() if name not in compared}

@@ -21,6 +21,10 @@ OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
+NOT_MOVED = (
+    "no weight changed, so the steps were not training. Check that the loss has a gradient, that "
+    "the learning rate is not too small, and that the optimizer holds the model's own parameters"
+)
 LOSS = re.compile(r"\bloss\b[\s:=]+([-+]?(?:nan\b|inf\b|[\d.]+))", re.IGNORECASE)
 
 
@@ -40,9 +44,11 @@ def judge(settings: Settings, reports: Sequence[NodeReport]) -> Measurement | Fa
     devices = sum(len({d for rank in node for d in rank.facts.devices}) for node in by_node)
     if devices != settings.gpus:
         return Failure("failed", f"{settings.gpus} ranks ran on {devices} distinct devices")
-    checksums = {checksum for rank in ranks for checksum in rank.facts.checksums}
-    if settings.strategy.traits.exchanges and len(checksums) > 1:
+    checksums = {(r.facts.shard, checksum) for r in ranks for checksum in r.facts.checksums}
+    if settings.strategy.traits.exchanges and len(checksums) > len(dict(checksums)):
         return Failure("failed", "the replicas' weights differ after the window")
+    if not any(rank.facts.has_moved for rank in ranks):
+        return Failure("failed", NOT_MOVED)
     return _measurement(settings, ranks)
 
 

@@ -1,6 +1,6 @@
 """`Runner.run`: the one way in which the grid, the controls and the searches get their samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from scaler.cluster.launch import Cancelled
@@ -42,6 +42,15 @@ class Runner:
     def beside(self, trial: Trial, point: Point) -> Trial:
         """The trial of `point` on the kind of node that runs `trial`."""
         return self._pools[trial.pool].trial(point)
+
+    def due(self, trials: Sequence[Trial]) -> Iterator[tuple[Node, list[Trial]]]:
+        """For each kind of node, one of them and the trials that still lack samples there."""
+        for kind, pool in self._pools.items():
+            if pool.nodes:
+                yield (
+                    pool.nodes[0],
+                    [t for t in trials if t.pool == kind and self._resume(t, "measure").missing],
+                )
 
     def screen(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that pass the checks before a sweep. The others are recorded as failed."""

@@ -22,7 +22,7 @@ from scaler.plan.trial import Trial
 from scaler.results.mirror import Mirror
 from scaler.results.notes import Flag, Note, joined
 from scaler.results.record import Record, folder_name, read_samples, write_files
-from scaler.results.sample import Placement, Purpose, Sample, Status
+from scaler.results.sample import Measurement, Placement, Purpose, Sample, Status
 from scaler.serial import Scalar
 from scaler.settings import tagged
 from scaler.units import counted
@@ -121,7 +121,9 @@ class Sampler:
             duration_s=round(time.monotonic() - clock, 3),
             log=f"{folder}/rank{failure.rank if failure else 0}.log",
             placement=_placement(trial, nodes, reports),
-            measurement=None if isinstance(verdict, Failure) else verdict,
+            measurement=None
+            if isinstance(verdict, Failure)
+            else _with_expectations(verdict, trial),
             telemetry=tuple(gpu for report in reports for gpu in report.telemetry),
             details=self._details(nodes),
             files=files,
@@ -200,6 +202,14 @@ def _request(settings: Mapping[str, Scalar], hardware: Mapping[str, Scalar]) -> 
     """Equal for all versions of a trial."""
     asked = (item for item in settings.items() if item[0] not in tagged(Tag.SOURCE))
     return hash((frozenset(asked), frozenset(hardware.items())))
+
+
+def _with_expectations(measured: Measurement, trial: Trial) -> Measurement:
+    return dataclasses.replace(
+        measured,
+        peak_tflops=trial.options.peak_tflops,
+        estimated_memory_bytes=trial.estimated_memory_bytes,
+    )
 
 
 def _is_disk_full(failure: Failure) -> bool:

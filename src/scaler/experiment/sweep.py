@@ -14,6 +14,8 @@ from scaler.cluster.nodes import Cluster, NodeLost
 from scaler.cluster.opening import open_cluster
 from scaler.errors import FailedFast, SweepStopped, UsageError
 from scaler.experiment.batch_search import with_largest_batches
+from scaler.experiment.fit import dry_run, with_estimates
+from scaler.experiment.models import check_models
 from scaler.experiment.progress import Reporter
 from scaler.experiment.runner import Runner
 from scaler.experiment.sampler import Sampler
@@ -22,7 +24,6 @@ from scaler.hardware.inventory import read_inventory
 from scaler.plan import Plan
 from scaler.plan.cautions import cautions
 from scaler.plan.controls import controls_of
-from scaler.plan.preview import preview
 from scaler.plan.resolve import Resolver
 from scaler.results.mirror import Mirror
 from scaler.results.record import RECORD, Record
@@ -35,7 +36,7 @@ MIRROR_S, BRIEF_S = 300, 10  # how long one last upload may take; after Ctrl-C, 
 def run_sweep(plan: Plan) -> Path | None:
     """Returns the results folder, or None for a dry run."""
     if plan.options.dry_run:
-        print(preview(plan))
+        print(dry_run(plan))
         return None
     sweep = Sweep(plan)
     sweep.run()
@@ -54,6 +55,7 @@ class Sweep:
         if plan.options.cluster.name != "ray":
             # The workers' hardware is this machine's, so its errors need not wait for Ray.
             self._runtimes = Runtimes(Resolver(plan, read_inventory()).trials).all
+        check_models(plan)
         self.folder = plan.out or new_folder()
         self.command = plan.command(*([] if plan.options.out else [f"out={self.folder}"]))
         self.reporter = Reporter(self.folder, started)
@@ -106,6 +108,8 @@ class Sweep:
         trials = with_largest_batches(runner.screen(grid), runner)
         if options.explain:
             trials += [runner.beside(t, point) for t in trials for point in controls_of(t)]
+        if options.estimate_memory:
+            trials = with_estimates(trials, runner)
         tallies = runner.run(trials)
         if options.profile:
             measured = [tally.trial for tally in tallies if tally.throughputs]
@@ -140,9 +144,10 @@ class Sweep:
         if not self.has_results:
             return
         from scaler.report.folder import publish  # pandas and the plots are slow to import
+        from scaler.stats.rows import Options
 
         try:
-            publish(self.folder, self.plan.options.price)
+            publish(self.folder, Options.of(self.plan.options))
         except OSError as error:
             self._failed = True
             self.reporter.say(

@@ -21,4 +21,12 @@ def kind_of(trial: Trial) -> str | None:
 
 
 def cautions(trials: Sequence[Trial]) -> list[str]:
-    return [SLOW_LAYOUT] if set(filter(None, map(kind_of, trials))) == {"nhwc"} else []
+    found = [SLOW_LAYOUT] if set(filter(None, map(kind_of, trials))) == {"nhwc"} else []
+    return found + list(dict.fromkeys(filter(None, map(_stand_in, trials))))
+
+
+def _stand_in(trial: Trial) -> str | None:
+    meant, name = trial.point.shipped.get("model"), trial.settings.model.name
+    if meant in (None, name) or any(key in trial.point.own for key in ("model", "model.name")):
+        return None
+    return f"On CPU devices this sweep runs {name} in place of {meant}."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from scaler import shipped
 from scaler.errors import UsageError
-from scaler.plan import commands
+from scaler.plan import commands, huggingface
 from scaler.plan.overrides import Axes
 from scaler.plan.schema import Config
 from scaler.results.secrets import MIN_LENGTH, SECRET_NAME
@@ -49,6 +49,23 @@ def check_grid(configs: Sequence[Config], own: Axes) -> None:
         "effective_batch_size decides it, so set one of the two",
         "accumulate",
     )
+    require(
+        huggingface.is_described,
+        "It is for a Hugging Face model, such as model=gpt2 or model=hf",
+        *("model.seq_len", "model.lora_rank", "model.attention"),
+    )
+    require(
+        lambda config: config["strategy.in_groups"] or config["strategy.control"],
+        "Add strategy=hsdp",
+        "strategy.shard_size",
+    )
+    require(
+        lambda config: config["strategy.sharded"] or config["checkpointing"] != "none",
+        "Add checkpointing=full, or a sharded strategy such as strategy=fsdp",
+        "model.blocks",
+    )
+    if all(config["weights"] == "bf16" and config["precision"] != "bf16" for config in configs):
+        raise UsageError("weights=bf16 needs precision=bf16. Add that.")
     if len(own.get("model.batch", ())) > 1:
         require_group("data", "synthetic", "model.batch")
     own_loops = [config.framework.runs_own_loop for config in configs]
@@ -113,7 +130,15 @@ def _check_variable(name: str, value: object) -> None:
 def _check_model(config: Config) -> None:
     data = config["data.name"]
     has_own_batches = data in LOADERS or (config["model.batch"] and data == "synthetic")
-    shapes = () if has_own_batches else ("model.input_shape", "model.num_classes")
+    is_described = huggingface.is_described(config)
+    if is_described != (config["model.factory"] == {"torch": huggingface.FACTORY}):
+        raise UsageError(
+            "model=hf and model.path go together, as in model=hf model.path=openai-community/gpt2."
+        )
+    if is_described and config["model.loss"] != "cross_entropy":
+        raise UsageError("a Hugging Face model has its own loss. For another, set model.step.")
+    has_own_length = config["model.batch"] or data in LOADERS
+    shapes = () if has_own_batches or is_described else ("model.input_shape", "model.num_classes")
     for key in ("model.factory", *shapes):
         if config[key] is None:
             raise UsageError(
@@ -139,7 +164,8 @@ def _check_model(config: Config) -> None:
     unit, count = config["model.unit"], config["model.units_per_example"]
     if count not in (None, 1) and not unit:
         raise UsageError("model.units_per_example needs model.unit to name them, such as tokens.")
-    if count is None and unit and unit.lower() == "tokens":
+    is_counted = count is not None or (is_described and not has_own_length)
+    if not is_counted and unit and unit.lower() == "tokens":
         raise UsageError(
             "model.unit=tokens needs model.units_per_example: the tokens in one example, or "
             "module:function that counts those of a batch."

@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from scaler.declaring import Tag
 from scaler.errors import UsageError
-from scaler.plan import checks
+from scaler.plan import checks, huggingface
 from scaler.plan.library import GROUPS, Library
 from scaler.plan.overrides import MAX_TRIALS, Axes, home_expanded, parse_overrides
 from scaler.plan.schema import Base, Config, changed, check_key, stands_alone, validate
@@ -27,6 +27,7 @@ from scaler.settings import Hardware, Options, declaration_of
 from scaler.shipped import implied_traits
 
 BATCH_KEYS = ("batch_size", "global_batch_size")
+PROFILE = "hardware.profile."
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +42,7 @@ class Point:
         return dataclasses.replace(self, own=_overlay(self.own, changes))
 
     def config(self, hardware: Hardware = "cuda") -> Config:
-        name = self.own.get(
-            "model", self.shipped.get("model", self.library.default_choices["model"])
-        )
-        profile = self._profile(hardware, self.library.option("model", name))
+        profile = self._profile(hardware)
         given = _overlay(_overlay(self.shipped, profile), self.own)
         # Checking a whole config is slow, and a large grid's points mostly differ in a few numbers.
         alone, rest = {}, {}
@@ -80,8 +78,13 @@ class Point:
         traits = implied_traits(strategy.get("name"), strategy.get("variable_update"))
         return tree | {"strategy": traits | strategy}
 
-    def _profile(self, hardware: Hardware, model: Mapping[str, Any]) -> dict[str, Any]:
+    def _profile(self, hardware: Hardware) -> dict[str, Any]:
         profile = dict(self.library.option("hardware", hardware).get("profile", {}))
+        if hardware == "cpu":  # a sweep may add to it
+            given = {**self.shipped, **self.own}.items()
+            profile |= {k.removeprefix(PROFILE): v for k, v in given if k.startswith(PROFILE)}
+        chosen = {**self.library.default_choices, **self.shipped, **profile, **self.own}
+        model = self.library.option("model", chosen["model"])
         small = self.own.get("model.cpu_batch_size", model.get("cpu_batch_size"))
         if hardware == "cpu" and small and "model.batch_size" not in self.own:
             profile["batch_size"] = small
@@ -152,7 +155,10 @@ def plan_sweep(arguments: Sequence[str]) -> Plan:
     configs = [point.config() for point in points]
     checks.check_grid(configs, own)
     varied = [key for key in axes if len(axes[key]) > 1]
-    return Plan(points, configs, varied, tuple(arguments), Sources())
+    sources = Sources()
+    for config in configs:
+        huggingface.choices(config, sources.model_config)  # its errors must not wait for a cluster
+    return Plan(points, configs, varied, tuple(arguments), sources)
 
 
 def _check_axes(axes: Axes, library: Library) -> None:

@@ -22,25 +22,31 @@ ALWAYS_SHOWN = ("framework", "model", "strategy", "gpus", "batch_size")
 SHARED = ("hardware", "precision", "compile", "layout", "data", *tagged(Tag.DURATION))
 
 
-def preview(plan: Plan) -> str:
-    """Only a few cells of each trial are kept, since a grid can have 100,000 of them."""
+def preview(plan: Plan, fits: Mapping[str, str]) -> str:
+    """`fits` is by a trial's identity.
+
+    Only a few cells of each trial are kept, since a grid can have 100,000 of them.
+    """
     remote = plan.options.cluster.name == "ray"
     keys = list(dict.fromkeys([*ALWAYS_SHOWN, *plan.axes, *SHARED]))
     rows: list[tuple[Scalar, ...]] = []
     kinds: dict[Hashable, Trial] = {}  # one trial of each kind that the cautions tell apart
     estimate = _Estimate(plan, remote)
     skipped = 0
-    for trial in _trials(plan, _imagined_node(plan) if remote else read_inventory()):
+    for trial in _trials(plan, imagined_node(plan) if remote else read_inventory()):
         samples = f"skipped: {trial.skip}" if trial.skip else trial.options.samples
-        rows.append((*map(trial.recorded.get, keys), samples))
+        fit = fits.get(trial.identity) if fits else None
+        rows.append((*map(trial.recorded.get, keys), fit, samples))
         kinds.setdefault((trial.hardware["device"], kind_of(trial)), trial)
         if trial.skip:
             skipped += 1
         else:
             estimate.add(trial)
 
-    columns = dict(zip([*keys, "samples"], zip(*rows, strict=True), strict=True))
+    columns = dict(zip([*keys, "fits", "samples"], zip(*rows, strict=True), strict=True))
     shown = [k for k in columns if k in (*ALWAYS_SHOWN, "samples") or len(set(columns[k])) > 1]
+    if fits and "fits" not in shown:
+        shown.insert(-1, "fits")
     lines = zip(*(_aligned(key, columns[key]) for key in shown), strict=True)
     table = ["  ".join(line).rstrip() for line in lines]
 
@@ -129,7 +135,7 @@ class _Estimate:
         return text + (f"; the other {unknown} have never run." if unknown else ".")
 
 
-def _imagined_node(plan: Plan) -> Inventory:
+def imagined_node(plan: Plan) -> Inventory:
     """A dry run does not contact a cluster, or wake its autoscaler."""
     listed = [device for config in plan.configs for device in config["devices"] or ()]
     names = [device for device in listed if isinstance(device, str)]

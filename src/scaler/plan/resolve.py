@@ -1,6 +1,7 @@
 """From points to trials, once the workers' hardware is known."""
 
 import functools
+import hashlib
 import json
 import math
 import operator
@@ -17,7 +18,7 @@ from scaler.declaring import Tag, build
 from scaler.errors import UsageError
 from scaler.hardware.inventory import Inventory
 from scaler.hardware.placement import place, threads_per_device
-from scaler.plan import commands, support
+from scaler.plan import commands, huggingface, support
 from scaler.plan.checks import LOADERS
 from scaler.plan.grid import Plan, Point
 from scaler.plan.overrides import flatten, home_expanded
@@ -25,7 +26,8 @@ from scaler.plan.schema import Config
 from scaler.plan.sources import Code
 from scaler.plan.trial import Trial, distinct
 from scaler.serial import Scalar
-from scaler.settings import KEYS, Hardware, Settings
+from scaler.settings import KEYS, Hardware, Model, Settings
+from scaler.worker.architectures import kind_of
 from scaler.worker.spec import Runtime
 
 # A script's own keys are recorded only for a script, by `commands.known_settings`.
@@ -64,6 +66,7 @@ class Resolver:
             config = point.config("cpu")
         framework = config.framework
         values = {**config.base.values, **config.changes, **self._choices(point, config, hardware)}
+        values |= huggingface.choices(config, self._sources.model_config)
         command = commands.command_of(config) if framework.runs_own_loop else None
         settings = build(Settings, values, command=command)
         nodes, shortage = self._span(settings)
@@ -100,7 +103,9 @@ class Resolver:
             return self._sources.of_command(settings.command.argv)
         own = settings.own_functions
         strategy = own.pop("strategy.implementation", None)
-        return self._sources.of_trial(tuple(own.values()), (strategy,) if strategy else ())
+        return self._sources.of_trial(
+            tuple(own.values()), (strategy,) if strategy else (), _libraries(settings.model)
+        )
 
     def _hardware(self, config: Config) -> Hardware:
         inventory, asked = self._inventory, config["hardware.name"]
@@ -195,6 +200,9 @@ class Resolver:
     def _digests(self, settings: Settings) -> dict[str, Scalar]:
         of, strategy = self._sources.of_functions, settings.strategy
         digests: dict[str, Scalar] = {"model.source": of(*settings.model_functions.values()).digest}
+        if settings.model.config:
+            text = json.dumps([digests["model.source"], settings.model.config], sort_keys=True)
+            digests["model.source"] = hashlib.sha256(text.encode()).hexdigest()[:12]
         if settings.data_factory:
             digests["data.source"] = of(settings.data_factory).digest
         usual = shipped.strategies().get(strategy.name, {}).get("implementation", {})
@@ -230,18 +238,33 @@ class Resolver:
         }
 
 
+def _libraries(model: Model) -> tuple[str, ...]:
+    """What a Hugging Face model imports, so that the fork server can do it once."""
+    if not model.config:
+        return ()
+    described = {**model.config, **model.kwargs}
+    names = [f"AutoModelFor{kind_of(described)}", described["architectures"][0]]
+    return (*(f"transformers.{name}" for name in names), *(["peft"] if model.lora_rank else []))
+
+
 def _unread(settings: Settings) -> Iterator[str]:
     """The settings that have no effect on this trial, and that its row so must not claim."""
     model = settings.model
     if settings.layout == "own" or not (model.takes_images or settings.has_own_batches):
         yield "layout"
-    if not model.input_shape:
+    if not model.input_shape or model.seq_len:
         yield "model.input_shape"
     if not model.num_classes:
         yield "model.num_classes"
     if model.batch:
         yield "model.task"
-    if model.step:
+    if model.seq_len and model.unit == "tokens":
+        yield "model.units_per_example"
+    if not settings.strategy.traits.in_groups and not settings.strategy.traits.control:
+        yield "strategy.shard_size"
+    if settings.checkpointing == "none" and not settings.strategy.traits.sharded:
+        yield "model.blocks"
+    if model.step or model.config:
         yield "model.loss"
     if model.optimizer.factory:
         yield from _BUILT_IN_OPTIMIZER

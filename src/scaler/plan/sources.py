@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scaler.plan.huggingface import read_config
 from scaler.worker.inputs import CODE, digest, is_installed
 
 _SCALER_ROOT = Path(__file__).parents[2]
@@ -43,6 +44,7 @@ class Sources:
         self._read = functools.cache(Path.read_bytes)
         self.of_functions = functools.cache(self._of_functions)
         self.of_command = functools.cache(self._of_command)
+        self.model_config = functools.cache(read_config)
         self.of_trial = functools.cache(self._of_trial)
 
     def _of_functions(self, *paths: str) -> Code:
@@ -59,10 +61,12 @@ class Sources:
                 walk.follow_module(root, module, scope)
         return walk.code()
 
-    def _of_trial(self, used: tuple[str, ...], strategy: tuple[str, ...]) -> Code:
+    def _of_trial(
+        self, used: tuple[str, ...], strategy: tuple[str, ...], libraries: tuple[str, ...]
+    ) -> Code:
         """All that a trial's ranks import. Its libraries are the same under every strategy."""
         modules = self.of_functions(*used, *strategy).modules
-        return Code(modules=modules, imports=self.of_functions(*used).imports)
+        return Code(modules=modules, imports=(*self.of_functions(*used).imports, *libraries))
 
     def _of_command(self, argv: Sequence[str]) -> Code:
         """Of the scripts that it names, and of those that they name or import."""

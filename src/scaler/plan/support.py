@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scaler.hardware.inventory import Inventory
-from scaler.settings import Settings
+from scaler.settings import Settings, shard_count
 from scaler.worker.spec import REPLACED_UNDER_XLA
 
 AMPERE = (8, 0)  # the first GPUs with TF32 and bfloat16
@@ -53,6 +53,11 @@ def _training(settings: Settings, inventory: Inventory, nodes: int) -> Iterator[
         yield f"model={settings.model.name} does not classify RGB images"
     if settings.compression in strategy.traits.cannot_send:
         yield f"strategy={strategy.name} has no {settings.compression} compression"
+    if settings.weights == "bf16" and settings.precision != "bf16":
+        yield "weights=bf16 needs precision=bf16"
+    size = shard_count(strategy.traits, strategy.shard_size, settings.gpus, nodes)
+    if settings.gpus % size and not strategy.traits.control:
+        yield f"{settings.gpus} devices do not divide into groups of strategy.shard_size={size}"
     if settings.framework == "torch":
         yield from _torch(settings)
     if settings.framework == "tensorflow":
@@ -62,6 +67,11 @@ def _training(settings: Settings, inventory: Inventory, nodes: int) -> Iterator[
 
 
 def _torch(settings: Settings) -> Iterator[str]:
+    if settings.strategy.traits.sharded:
+        if settings.model.unused_parameters:
+            yield "sharded ranks gather every block together, so no parameter can miss a step"
+        if settings.compile == "cuda_graph":
+            yield "a sharded step is not captured as a CUDA graph; set compile=graph"
     if settings.compile == "cuda_graph":
         if settings.model.unused_parameters:
             yield "a CUDA graph replays one step, so no parameter can miss some"
@@ -90,6 +100,8 @@ def _tensorflow(settings: Settings) -> Iterator[str]:
         "a function for model.units_per_example": model.counts_units_itself,
         "model.optimizer.factory": model.optimizer.factory,
         "model.clip_grad_norm": model.clip_grad_norm,
+        "checkpointing": settings.checkpointing != "none",
+        "weights=bf16": settings.weights == "bf16",
     }
     yield from (f"{key} is for PyTorch" for key, is_set in only_in_torch.items() if is_set)
     if settings.compile == "cuda_graph":

@@ -34,6 +34,7 @@ class Trial:
     software: Mapping[str, Scalar] = field(default_factory=dict)
     pool: str = ""  # the kind of the nodes that run it
     note: Note | None = None  # for its row, and kept with each of its samples
+    estimated_memory_bytes: int | None = None  # likewise
 
     @functools.cached_property
     def identity(self) -> str:

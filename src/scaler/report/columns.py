@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from scaler.results.columns import CLASSIC_DATA, COLUMNS, guard_formula
 from scaler.results.notes import joined
@@ -44,6 +44,7 @@ def record(row: Row) -> dict[str, Scalar]:
         step_ms=result.step_ms,
         examples_per_update=result.examples_per_update,
         flops_per_device=flops_per_device(result),
+        mfu=row.mfu,
         cost_per_million=row.cost_per_million,
     )
     if row.throughput:
@@ -66,10 +67,14 @@ def to_json(rows: Sequence[Row]) -> str:
 
 
 def to_delimited(rows: Sequence[Row], delimiter: str) -> str:
-    names, text = header(rows), io.StringIO()
+    return delimited(header(rows), map(record, rows), delimiter)
+
+
+def delimited(names: Sequence[str], records: Iterable[Mapping[str, Scalar]], delimiter: str) -> str:
+    text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(guard_formula, names))
-    for cells in map(record, rows):
+    for cells in records:
         writer.writerow([_spelled(cells.get(name)) for name in names])
     return text.getvalue()
 

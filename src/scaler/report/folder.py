@@ -10,10 +10,10 @@ from scaler.results.pooling import read_record
 from scaler.stats.rows import Options
 
 
-def publish(folder: Path, price: float | None = None) -> None:
+def publish(folder: Path, options: Options | None = None) -> None:
     """Write `summary.csv`, `scaling.md` and `report.html`. A reader never sees half a file."""
     loaded = read_record(folder)
-    report = build(loaded.results, Options(price=price))
+    report = build(loaded.results, options or Options())
     _replace(folder / "summary.csv", to_delimited(report.rows, ","))
     _replace(folder / "scaling.md", to_markdown(report))
     _replace(folder / "report.html", to_html(report, loaded.nodes))

@@ -40,6 +40,8 @@ def terms(section: Section, *, with_long_table: bool = True) -> list[Entry]:
             "the most that one device allocated; an arrow leads from the fewest devices to the most"
         )
         entries.append(("peak memory", meaning))
+    if any(row.mfu for row in section.rows):
+        entries.append(("MFU", "the share of the devices' dense peak FLOP/s that the model uses"))
     if price := section.options.price:
         entries.append(
             (
@@ -81,6 +83,8 @@ def _columns(section: Section) -> Iterator[Entry]:
             yield "common efficiency", "the same against the fastest rival there; the grid shows it"
     if any(each.images_per_joule for each in seen):
         yield f"{section.unit}/J", "the rate over the power that the GPUs drew"
+    if any(each.estimated_memory_bytes for each in seen):
+        yield "estimated mem", "the peak that `scaler fit` expects of an eager step"
     if any(each.transport for each in seen):
         yield "transport", "what carried the gradients"
     for link in sorted({each.worst_link for each in seen if each.worst_link}):

@@ -169,6 +169,8 @@ def _cell(row: Row | None, scaling: set[int]) -> Cell:
     if row.common and id(row.common.baseline) in scaling:
         remarks.append(f"{row.common.efficiency.value:.0%}")
     below = [" · ".join(remarks)] if remarks else []
+    if row.mfu and row.result.unit == "tokens":  # it is the usual measure of a language model
+        below.append(f"MFU {row.mfu:.0%}")
     if row.ranked_cost:
         below.append(f"{wording.figure(row.ranked_cost)}/million")
     return Cell(f"! {text}" if doubts(row) else text, below=tuple(below), is_chosen=is_chosen(row))

@@ -25,9 +25,9 @@ GAP = "  "
 Line = tuple[str, str]  # text and style. It is never read as markup.
 
 
-def show(folder: Path, price: float | None = None) -> None:
+def show(folder: Path, options: Options | None = None) -> None:
     """Print the report of a results folder."""
-    emit(lines(build(read_record(folder).results, Options(price=price))))
+    emit(lines(build(read_record(folder).results, options or Options())))
 
 
 def width() -> int:

@@ -21,7 +21,7 @@ DERIVED = (
         for limit in ("", "_low", "_high")
     ),
     *("bottleneck", "rank_compute_ms", "allreduce_bytes_per_s", "examples_per_update"),
-    "common_efficiency",
+    *("common_efficiency", "mfu"),
 )
 OBSERVED = tuple(field.name for field in dataclasses.fields(Observed))
 _OF_THE_NODES = ("nodes", "worst_link", "images_per_joule", "utilisation")

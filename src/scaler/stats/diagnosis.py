@@ -13,7 +13,7 @@ from typing import Literal
 from scaler import shipped
 from scaler.declaring import Tag
 from scaler.results.result import Result
-from scaler.settings import cuts_at_buckets, tagged
+from scaler.settings import cuts_at_buckets, shard_count, tagged
 from scaler.stats.inference import Estimate, Interval, mean_of
 
 Bottleneck = Literal["none", "communication", "contention", "input", "straggler"]
@@ -24,7 +24,7 @@ MIN_SHARE = 0.10
 
 _DATA = frozenset(tagged(Tag.INPUT))
 _PACKAGES = (f"software.{package}" for package in shipped.packages())
-_EXCHANGE = {*tagged(Tag.EXCHANGE), "strategy.source", *_PACKAGES}
+_EXCHANGE = {*tagged(Tag.EXCHANGE), "strategy.source", "model.blocks", *_PACKAGES}
 _NOT_IN_CONTROLS = _DATA | _EXCHANGE | {"global_batch_size", "effective_batch_size", "gpus"}
 _RESIDENT = ("synthetic", "replay")  # the data that stays on the device
 
@@ -75,7 +75,11 @@ def diagnose(results: Sequence[Result]) -> dict[int, Diagnosis]:
 def _computation(result: Result) -> Hashable:
     """What a trial and its controls have in common."""
     is_cut = cuts_at_buckets(result.settings.get("framework"), result.settings.get("compile"))
-    return result.identity(_NOT_IN_CONTROLS - {"bucket_mb"} if is_cut else _NOT_IN_CONTROLS)
+    traits, size = result.traits, result.settings.get("strategy.shard_size")
+    shards = shard_count(traits, int(size) if size else None, *result.place)
+    control = result.strategy if traits.control else traits.controlled_by
+    rest = result.identity(_NOT_IN_CONTROLS - {"bucket_mb"} if is_cut else _NOT_IN_CONTROLS)
+    return (rest, control, shards) if traits.sharded else rest
 
 
 def _split(alone: Result, together: Result, twin: Result, trial: Result) -> Diagnosis:

@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
+from scaler import settings
 from scaler.errors import UsageError, suggest
 from scaler.results.notes import Flag, Note
 from scaler.results.result import Result
@@ -10,7 +12,7 @@ from scaler.stats import flags
 from scaler.stats.diagnosis import Diagnosis, diagnose
 from scaler.stats.inference import Interval, rate_interval
 from scaler.stats.rivals import families, on_equal_terms, subject_of, swept_axes
-from scaler.stats.scaling import Common, Scaling, cost_per_million, scale, share_baseline
+from scaler.stats.scaling import Common, Scaling, cost_per_million, mfu, scale, share_baseline
 from scaler.stats.verdicts import Verdict, judge
 
 DEFAULT_THRESHOLD = 0.03
@@ -23,6 +25,7 @@ class Options:
     threshold: float = DEFAULT_THRESHOLD  # the least difference that matters
     price: float | None = None  # per GPU-hour
     min_efficiency: float | None = None
+    peak_tflops: float | None = None  # of one device
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold < 1:
@@ -33,6 +36,13 @@ class Options:
             )
         if self.price is not None and not 0 < self.price < float("inf"):
             raise UsageError(f"the price is {self.price:g}: give a positive price per GPU-hour.")
+        if self.peak_tflops is not None and not 0 < self.peak_tflops < float("inf"):
+            raise UsageError(f"the peak is {self.peak_tflops:g}: give one device's dense TFLOP/s.")
+
+    @classmethod
+    def of(cls, sweep: settings.Options) -> Self:
+        """For the tables that a sweep ends with."""
+        return cls(price=sweep.price, peak_tflops=sweep.peak_tflops)
 
     @property
     def efficiency_floor(self) -> float:
@@ -52,6 +62,7 @@ class Row:
     diagnosis: Diagnosis | None = None
     more_samples: int | None = None  # that would settle a noisy row or an unsettled tie
     cost_per_million: float | None = None
+    mfu: float | None = None
     ranked_cost: float | None = None  # of a million of the units in which it is ranked
 
 
@@ -93,6 +104,9 @@ def _rows(
         if verdict and verdict.more_samples:
             notes.append(Note(f"{_about(verdict.more_samples)} would tell", Flag.UNSETTLED))
             more = max(more or 0, verdict.more_samples)
+        if (used := mfu(result, options.peak_tflops)) and used > 1:
+            notes.append(Note(f"its MFU would be {used:.0%}, so the peak or the count is wrong"))
+            used = None
         rows.append(
             Row(
                 result=result,
@@ -106,6 +120,7 @@ def _rows(
                 diagnosis=diagnoses.get(index),
                 more_samples=more,
                 cost_per_million=cost_per_million(result, options.price),
+                mfu=used,
                 ranked_cost=cost_per_million(ranked[index], options.price),
             )
         )

@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from scaler.results.result import Result
+from scaler.hardware.cards import card_named
+from scaler.results.notes import Flag
+from scaler.results.result import DEVICE, EXAMPLE_UNITS, Result
 from scaler.stats.inference import Interval, ratio
 
 
@@ -89,10 +91,30 @@ def cost_per_million(result: Result, price_per_gpu_hour: float | None) -> float 
 
 
 def flops_per_device(result: Result) -> float | None:
-    """Achieved FLOP/s. A backward pass is taken to cost twice the forward pass."""
-    flops, examples = result.observed.forward_flops, result.examples_per_step
+    """Achieved FLOP/s. Where the backward pass was not counted, it is twice the forward pass."""
+    seen, examples = result.observed, result.examples_per_step
+    flops = seen.flops_per_example or 3 * (seen.forward_flops or 0)
     if result.summary is None or not flops:
         return None
-    units = result.observed.units_per_step
-    examples_per_unit = examples / units if examples and units else 1.0
-    return 3 * flops * result.summary.mean * examples_per_unit / result.gpus
+    if examples and seen.units_per_step:
+        examples_per_unit = examples / seen.units_per_step
+    elif result.unit in EXAMPLE_UNITS:
+        examples_per_unit = 1.0
+    elif result.unit == "tokens" and isinstance(
+        length := result.settings.get("model.seq_len"), int
+    ):
+        examples_per_unit = 1 / length
+    else:
+        return None
+    return flops * result.summary.mean * examples_per_unit / result.gpus
+
+
+def mfu(result: Result, peak_tflops: float | None) -> float | None:
+    """The share of the device's dense peak that the counted FLOPs use. It is never a guess."""
+    peak = peak_tflops or result.observed.peak_tflops
+    card = card_named(result.settings.get(DEVICE))
+    # If the model chose a type for itself, the row's precision does not say which peak applies.
+    if card and not any(note.flag is Flag.OWN_CHOICE for note in result.notes):
+        peak = peak or card.peak_tflops(result.settings.get("precision"))
+    achieved = flops_per_device(result) if result.observed.flops_per_example else None
+    return achieved / (peak * 1e12) if achieved and peak else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from scaler.settings import Settings, Strategy
+from scaler.settings import Settings, Strategy, shard_count
 
 Trial = Settings  # its name in the first release, which users' strategies may import
 
@@ -65,6 +65,12 @@ class Job:
     @property
     def rank(self) -> int:
         return self.node * self.devices_per_node + self.local_rank
+
+    @property
+    def shards(self) -> int:
+        """The parts into which the weights are cut."""
+        strategy = self.trial.strategy
+        return shard_count(strategy.traits, strategy.shard_size, self.trial.gpus, len(self.hosts))
 
 
 def locate(path: str) -> Any:

@@ -31,6 +31,8 @@ class RankFacts(Facts):
     loss: float
     checksums: tuple[int, ...]  # CRC-32 of each replica's trainable weights
     devices: tuple[str, ...]  # distinct across the job's node: UUIDs where the framework has them
+    shard: int = 0  # which part of the weights it holds; only replicas of one part are equal
+    has_moved: bool = True  # some weight differs from what it was before the first step
     skipped_updates: int = 0  # by the loss scale, since warm-up ended
     device_ms: tuple[float, ...] = ()  # each one's step time, where a process drives several
     remarks: tuple[str, ...] = ()  # for the row, as `results.notes` words them

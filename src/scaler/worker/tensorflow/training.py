@@ -45,6 +45,7 @@ class Training:
 
         values = [self.strategy.peers.broadcast(v.numpy()) for v in self.objective.trainable]
         self.replicas = [Replica(values, homes, trial) for homes in self.strategy.homes()]
+        self._first_checksum = self.replicas[0].checksum()
         backward = compile_backward(self.objective, trial)
         self.towers = [
             Tower(job, rank, device, devices.host, self.objective, backward, replica)
@@ -156,6 +157,7 @@ class Training:
         return RankFacts(
             loss=loss,
             checksums=tuple(checksums[tower.replica] for tower in towers),
+            has_moved=checksums[self.replicas[0]] != self._first_checksum,
             devices=self.devices.identities,
             transport=self.strategy.transport,
             units_per_step=trial.model.units_in(len(towers) * trial.batch_size),

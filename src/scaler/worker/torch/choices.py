@@ -12,7 +12,9 @@ from scaler.worker.torch.device import HALF_TYPES
 
 def own_choices(model: nn.Module, trial: Settings, compilations: int) -> Iterator[str]:
     types = {str(parameter.dtype).removeprefix("torch.") for parameter in model.parameters()}
-    if others := sorted(types - {"float32", "complex64"}):
+    if others := sorted(
+        types - {"float32", "complex64", *(["bfloat16"] if trial.weights == "bf16" else [])}
+    ):
         yield f"it has {' and '.join(others)} weights"
     if not any(module.training for module in model.modules()):
         yield "all of it is in eval mode, so call train() in the factory if that is a mistake"

@@ -5,13 +5,14 @@ import importlib
 import torch
 import torchvision
 from torch.distributed.distributed_c10d import Backend, BackendConfig
+from torch.distributed.tensor import DTensor
 
 from scaler.settings import Hardware
 from scaler.worker import diagnosis
 from scaler.worker.spec import Job
 from scaler.worker.torch.cuda import is_short_of_memory
-from scaler.worker.torch.objective import build_objective, settle_shapes
 from scaler.worker.torch.optimizers import make_optimizer
+from scaler.worker.torch.preparation import build_objective, settle_shapes
 from scaler.worker.torch.training import Training
 from scaler.worker.torch.workloads.tasks import synthetic_batch
 from scaler.worker.trainer import Probe, Trainer, Verification
@@ -24,7 +25,13 @@ BUILD_FIX = (
 )
 
 # Each rank would otherwise spend 50 ms on these. The last looks through every installed package.
-for _module in ("models", "strategies.allreduce", "strategies.device", "strategies.host"):
+for _module in (
+    "models",
+    "strategies.allreduce",
+    "strategies.device",
+    "strategies.host",
+    "strategies.sharded",
+):
     importlib.import_module(f"scaler.worker.torch.{_module}")
 BackendConfig(Backend("gloo"))
 
@@ -92,13 +99,17 @@ def verify(job: Job) -> Verification:
         return torch.stack([(a - b.cpu()).abs().max() for a, b in pairs]).max().item()
 
     return Verification(
-        error=distance(list(training.strategy.parameters)),
+        error=distance([_whole(parameter) for parameter in training.strategy.parameters]),
         moved=distance(start),
         state_elements=sum(
-            tensor.numel()
+            (tensor.to_local() if isinstance(tensor, DTensor) else tensor).numel()
             for optimizer in training.strategy.optimizers
             for state in optimizer.state.values()
             for name, tensor in state.items()
             if name != "step" and tensor is not None
         ),
     )
+
+
+def _whole(parameter: torch.Tensor) -> torch.Tensor:
+    return parameter.full_tensor() if isinstance(parameter, DTensor) else parameter

@@ -28,14 +28,20 @@ def join_group(job: Job, device: Device) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = job.interface
     trial, place = job.trial, device.place if device.transport == "nccl" else None
     members: dict[str, Any] = {"store": _store(job), "rank": job.rank, "world_size": trial.gpus}
-    if trial.strategy.traits.control and trial.own_functions:
-        # A control exchanges nothing, so the model's own collectives get a group that only
-        # pretends. Otherwise their time would be booked as contention.
-        importlib.import_module("torch.testing._internal.distributed.fake_pg")
-        dist.init_process_group("fake", **members)
-        _real_group = dist.new_group(timeout=NO_TIMEOUT, backend=device.backend)
+    traits = trial.strategy.traits
+    if traits.control and (trial.own_functions or traits.sharded):
+        # A control exchanges nothing, so FSDP's collectives and the model's own get a group that
+        # only pretends. Otherwise their time would be booked as contention.
+        pretend(members["store"], job.rank, max(trial.gpus, job.shards))
+        _real_group = dist.new_group(list(range(trial.gpus)), NO_TIMEOUT, device.backend)
     else:
         dist.init_process_group(device.backend, timeout=NO_TIMEOUT, device_id=place, **members)
+
+
+def pretend(store: Store, rank: int, world_size: int) -> None:
+    """Make the default group one whose collectives return at once."""
+    importlib.import_module("torch.testing._internal.distributed.fake_pg")
+    dist.init_process_group("fake", store=store, rank=rank, world_size=world_size)
 
 
 def real_group() -> Any:

@@ -6,16 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 
 from scaler.settings import Settings
 from scaler.worker.spec import Unsupported
 from scaler.worker.torch.device import HALF_TYPES, Device
 from scaler.worker.torch.objective import Objective
-from scaler.worker.torch.workloads.nests import Nest, map_tensors
+from scaler.worker.torch.workloads.nests import Nest
 
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 FUSED_LSTMS = {"CudnnRnn": "cudnn", "MkldnnRnn": "onednn"}
 
 
@@ -27,44 +25,15 @@ def checksum(tensors: Sequence[Tensor]) -> int:
     return total
 
 
-class _Alone(TorchDispatchMode):
-    """Only one rank counts, so a collective would wait for the others for ever."""
-
-    def __torch_dispatch__(
-        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if "c10d" in operator.namespace:
-            raise NotImplementedError(f"{operator} needs the other ranks")
-        return operator(*args, **(kwargs or {}))
-
-
-def forward_flops(objective: Objective, batches: Sequence[Nest]) -> float | None:
-    """Of all of `batches`. Counted on the meta device, where fused kernels show their products."""
-    try:
-        with FlopCounterMode(display=False) as counter, _Alone():
-            for batch in batches:
-                _rehearse(objective, batch)
-    except Exception:  # the user's forward pass may need real values; the count is then unknown
-        return None
-    return float(counter.get_total_flops())
-
-
-def _rehearse(objective: Objective, batch: Nest) -> None:
-    def blank(tensor: Tensor) -> Tensor:
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-
-    module: nn.Module = objective
-    arguments = objective.arguments(batch)
-    if len(arguments) > 1 and not objective.input_type:  # a pair's loss is not part of the model
-        module, arguments = objective.model, arguments[:1]
-    named = (
-        *module.named_parameters(remove_duplicate=False),
-        *module.named_buffers(remove_duplicate=False),
-    )
-    # Libraries that would read a mask's values leave it alone when it is a fake tensor.
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        state = {name: blank(tensor) for name, tensor in named}
-        torch.func.functional_call(module, state, map_tensors(blank, arguments), tie_weights=False)
+def fingerprint(tensors: Sequence[Tensor]) -> list[int]:
+    """It changes if any bit does. Unlike `checksum`, it copies nothing from a GPU."""
+    sums = []
+    for tensor in tensors:
+        values = tensor.detach() if tensor.is_cuda else tensor.detach().cpu()
+        values = torch.view_as_real(values) if values.is_complex() else values
+        kind = INTEGERS[values.element_size()]
+        sums.append(values.view(kind).sum(dtype=kind).long())
+    return torch.stack(sums).tolist()
 
 
 def choose_lstm_kernel(
@@ -79,6 +48,8 @@ def choose_lstm_kernel(
             layer.register_forward_pre_hook(lambda *_: _allow_fused_kernels(False))
             layer.register_forward_hook(lambda *_: _allow_fused_kernels(True))
 
+    if trial.strategy.traits.sharded:
+        return None  # it has no weights yet
     states: list[Tensor] = []
     spies = [
         layer.register_forward_hook(lambda _, __, output: states.append(output[1][0]))

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-from scaler.settings import Model, Settings
-from scaler.worker.spec import Mistake, locate
+from scaler.settings import Model
+from scaler.worker.spec import Mistake
+from scaler.worker.torch.deferred import Maker
 from scaler.worker.torch.device import Batch
 from scaler.worker.torch.workloads.nests import Nest, is_pair
 from scaler.worker.torch.workloads.steps import describe, is_scalar, step_of
-from scaler.worker.torch.workloads.tasks import memory_format
 
 NAMED_IN_ERRORS = 4
 
@@ -27,6 +26,8 @@ class Objective(nn.Module):
         self.spec = spec
         self.step = step_of(spec)
         self.input_type: torch.dtype | None = None  # to which scaler's own batches are cast
+        self.makers: dict[str, Maker] = {}  # by name, of the parameters that have no values yet
+        self.remarks: set[str] = set()  # for the row
 
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -82,43 +83,3 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed)
-
-
-def build_objective(trial: Settings, place: torch.device) -> Objective:
-    """The same weights wherever it is called with the same seed. Its modes and types are kept."""
-    seed_everything(trial.seed)
-    spec = trial.model
-    model = locate(spec.factory)(**spec.kwargs)
-    if not isinstance(model, nn.Module):
-        raise TypeError(
-            f"{spec.factory} returned a {type(model).__name__}, not a torch.nn.Module. "
-            "For a Keras model, set framework=tensorflow."
-        )
-    if isinstance(model, DataParallel | DistributedDataParallel):
-        raise Mistake(
-            f"{spec.factory} returned a {type(model).__name__}. Return the model inside it, and "
-            "let strategy= replicate it."
-        )
-    objective = Objective(model, spec).to(place)
-    if not objective.trainable():
-        raise ValueError(f"{spec.factory} returned a model with no trainable parameter.")
-    types = {parameter.dtype for parameter in model.parameters() if parameter.is_floating_point()}
-    if not trial.has_own_batches and len(types) == 1 and types != {torch.float32}:
-        objective.input_type = types.pop()
-    return objective
-
-
-def settle_shapes(objective: Objective, trial: Settings, batch: Nest) -> None:
-    """Give lazy layers their shapes by a step without gradients, and then apply `layout`."""
-    if any(map(nn.parameter.is_lazy, objective.parameters())):
-        seed_everything(trial.seed)
-        with torch.no_grad():
-            objective(*objective.arguments(batch))
-    if lazy := list(filter(nn.parameter.is_lazy, objective.parameters())):
-        raise Mistake(
-            f"the first step does not reach the lazy {objective.names_of(lazy)}. Give such a layer "
-            "its size, and set model.unused_parameters=true."
-        )
-    for tensor in (*objective.parameters(), *objective.buffers()):
-        if tensor.dim() == 4:
-            tensor.data = tensor.data.to(memory_format=memory_format(trial))

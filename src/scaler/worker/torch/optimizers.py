@@ -51,7 +51,7 @@ def clip_shares(
     """`clip_grad_norm_` for gradients that are spread over ranks. `add_up` sums over the ranks."""
     squares = torch.zeros((), device=place)
     for gradient in gradients:
-        squares += gradient.square().sum()
+        squares += torch.linalg.vector_norm(gradient, dtype=torch.float32).square()
     add_up(squares)
     if gradients:
         torch._foreach_mul_(list(gradients), (limit / (squares.sqrt() + 1e-6)).clamp(max=1))

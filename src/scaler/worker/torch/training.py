@@ -19,9 +19,9 @@ from scaler.worker.torch import inspection, mistakes
 from scaler.worker.torch.choices import own_choices, watching_autocast
 from scaler.worker.torch.cuda import CudaDevice
 from scaler.worker.torch.device import Batch, Device
-from scaler.worker.torch.group import join_group, real_group
-from scaler.worker.torch.objective import build_objective, seed_everything, settle_shapes
-from scaler.worker.torch.strategies.base import Strategy
+from scaler.worker.torch.flops import Flops, count_flops
+from scaler.worker.torch.group import real_group
+from scaler.worker.torch.preparation import prepare
 from scaler.worker.torch.workloads import feeds
 from scaler.worker.torch.workloads.images import ImageFolder
 from scaler.worker.trainer import RankFacts
@@ -66,7 +66,13 @@ class Training:
 
         self.device = device = open_device(job)
         with mistakes.explained(self.trial):
-            self._prepare()
+            self._prepared = prepared = prepare(job, device, open_feed)
+        self.objective, self.strategy, self._feed = (
+            prepared.objective,
+            prepared.strategy,
+            prepared.feed,
+        )
+        self._start = inspection.fingerprint(self.strategy.held_weights())
         self._train = device.accelerate(self._updates)
         self._compilations = 0
         self._choices: set[str] = set()
@@ -78,21 +84,6 @@ class Training:
         self.synchronize = device.synchronize
         self.elapsed_ms = device.elapsed_ms
         self.maximum = self.strategy.maximum
-
-    def _prepare(self) -> None:
-        job, trial, device = self.job, self.trial, self.device
-        kind: type[Strategy] = locate(device.implementation or trial.strategy.implementation)
-        if kind.connect is Strategy.connect:
-            join_group(job, device)  # as under torchrun, a factory may ask for its rank
-        self.objective = objective = build_objective(trial, device.place)
-        seed_everything(trial.seed + job.rank)
-        self._feed = feed = open_feed(job, device)
-        settle_shapes(objective, trial, feed.upcoming()[0])
-        torch.manual_seed(trial.seed + job.rank)  # dropout differs by rank
-        self._lstm_kernel = inspection.choose_lstm_kernel(
-            objective, feed.upcoming()[0], trial, device
-        )
-        self.strategy = kind(objective, job, device)
 
     def call(self) -> None:
         try:
@@ -171,37 +162,52 @@ class Training:
             *self._choices,
             *own_choices(self.objective.model, self.trial, self._compilations),
         }
+        peak_memory_bytes, weights = self.device.peak_memory_bytes(), strategy.held_weights()
+        is_sharded = self.trial.strategy.traits.sharded
+        has_replicas = not is_sharded or self.trial.gpus > job.shards
+        flops = self._flops(units) if job.count_flops else Flops()
+        remarks = {*strategy.remarks, *self.objective.remarks}
+        if flops.problem:
+            remarks.add(f"FLOPs are not counted, since {flops.problem}")
         return RankFacts(
             loss=float(self._loss),
-            checksums=(inspection.checksum(strategy.parameters),),
+            checksums=(inspection.checksum(weights) if has_replicas else 0,),
+            shard=job.rank % job.shards,
+            has_moved=inspection.fingerprint(weights) != self._start,
             devices=(self.device.identity(),),
             transport=strategy.transport,
             units_per_step=units,
             parameters=elements,
+            total_parameters=sum(parameter.numel() for parameter in self.objective.parameters()),
             gradient_bytes=sum(sizes) if is_dense else None,
             largest_tensor_bytes=max(sizes) if is_dense else None,
             skipped_updates=skipped,
-            lstm_kernel=self._lstm_kernel,
-            peak_memory_bytes=self.device.peak_memory_bytes(),
+            lstm_kernel=self._prepared.lstm_kernel,
+            peak_memory_bytes=peak_memory_bytes,
             allreduce_ms=self.time_allreduce(sum(sizes) // strategy.wire_type.itemsize)
-            if job.time_allreduce
+            if job.time_allreduce and not is_sharded  # a whole gradient might not fit
             else None,
-            forward_flops=self._forward_flops(units) if job.count_flops else None,
+            forward_flops=flops.forward,
+            flops_per_example=flops.whole,
             remarks=(
-                *sorted(strategy.remarks),
+                *sorted(remarks),
                 *(str(Note(text, Flag.OWN_CHOICE)) for text in sorted(choices)),
             ),
         )
 
-    def _forward_flops(self, units_per_step: float) -> float | None:
+    def _flops(self, units_per_step: float) -> Flops:
         """For each example of the window's average batch. Only the first rank counts them."""
         count = COUNTED_BATCHES if self.trial.data_factory else 1
         self._feed.reset_count()
         batches = self._feed.take(count)  # on every rank, since a loader may communicate too
         if self.job.rank or not self._feed.units:
-            return None
-        flops = inspection.forward_flops(self.objective, batches)
-        return flops and flops / self._feed.units * units_per_step / self.trial.batch_size
+            return Flops()
+        if isinstance(plain := self._prepared.plain, str):
+            return Flops(problem=plain)
+        flops = count_flops(plain, batches)
+        examples = self._feed.units / units_per_step * self.trial.batch_size
+        forward, whole = (each and each / examples for each in (flops.forward, flops.whole))
+        return Flops(forward, whole, flops.problem)
 
     def time_allreduce(self, elements: int) -> float:
         """The time of one all-reduce among many, in ms. The values of the first are checked."""

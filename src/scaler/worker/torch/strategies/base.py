@@ -54,7 +54,7 @@ class Strategy:
             weights = f"{objective.names_of(odd[:1])} is {odd[0].dtype}"
             if self.scale:
                 yield f"precision=fp16 needs float32 weights, and {weights}. Set precision=fp32"
-            if trial.compression != "none":
+            if trial.compression != "none" and trial.weights == "fp32":
                 yield f"compression needs float32 weights, and {weights}. Set compression=none"
         if sparse := objective.sparse():
             cause = f"{objective.names_of(sparse[:1])} has sparse gradients"
@@ -76,6 +76,10 @@ class Strategy:
 
     def set_up(self) -> None:
         """Place the variables and hook the exchange into the backward pass."""
+
+    def held_weights(self) -> Sequence[Tensor]:
+        """What this rank's device holds of the trained weights."""
+        return self.parameters
 
     def update_place(self) -> torch.device:
         return self.device.place

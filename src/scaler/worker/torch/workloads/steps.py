@@ -28,6 +28,8 @@ def step_of(spec: Model) -> Step:
         if not is_pair(batch):
             raise Mistake(f"the batch is {describe(batch)}, and not a dict or a pair. Set {KEY}.")
         inputs, targets = batch
+        if spec.config:  # a Hugging Face model has its loss inside
+            return _loss_in(model(**{str(model.main_input_name): inputs}, labels=targets))
         outputs = model(inputs)
         if isinstance(outputs, Tensor):
             spec.check_logits(outputs.shape[-1] if outputs.dim() else None)

@@ -1,0 +1,42 @@
+"""`scaler fit KEY=VALUE...`: the memory that a sweep's trials would need, with no GPU."""
+
+import argparse
+import json
+from collections.abc import Sequence
+
+from scaler.cli.report import write
+from scaler.experiment.fit import fit_sweep, target_of
+from scaler.plan import plan_sweep
+from scaler.report import columns, terminal
+from scaler.report import fit as rendering
+
+
+def main(argv: Sequence[str]) -> int:
+    args, overrides = _parser().parse_known_args(argv)
+    target = target_of(args.device, args.memory)
+    fits = fit_sweep(plan_sweep(overrides), target)
+    records = rendering.records(fits)
+    match args.format:
+        case "table":
+            terminal.emit(rendering.lines(fits))
+        case "md":
+            write(rendering.to_markdown(fits))
+        case "csv":
+            write(columns.delimited(list(records[0]), records, ","))
+        case "json":
+            write(json.dumps(records, indent=1) + "\n")
+    return 0 if any(fit.estimate.peak_bytes for fit in fits) else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="scaler fit",
+        usage="scaler fit KEY=VALUE... (--device NAME | --memory SIZE) [--format FORMAT]",
+        description="Estimate the memory of each trial of a sweep. It needs no GPU, and no Ray. "
+        "batch_size=max gives the largest batch that fits.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--device", metavar="NAME", help="such as H100, A100-80GB or L4")
+    parser.add_argument("--memory", metavar="SIZE", help="of any other device, such as 80GiB")
+    parser.add_argument("--format", choices=("table", "md", "csv", "json"), default="table")
+    return parser

@@ -1,0 +1,137 @@
+"""Will it fit? For `scaler fit`, for a dry run, and beside a measured peak."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from scaler.cluster.nodes import LOOPBACK, NodeLost
+from scaler.errors import UsageError
+from scaler.experiment.models import check_models, require_libraries
+from scaler.experiment.runner import Runner
+from scaler.hardware.cards import card_typed
+from scaler.hardware.inventory import Gpu, Inventory, read_inventory
+from scaler.node.agent import Agent, Question
+from scaler.plan import Plan
+from scaler.plan.fitting import Fit, Target
+from scaler.plan.preview import preview
+from scaler.plan.resolve import Resolver
+from scaler.plan.trial import Trial
+from scaler.serial import revive
+from scaler.worker.estimate import Estimate, Request
+from scaler.worker.spec import Job, Runtime
+
+NODE = 8  # the GPUs of an imagined node, which are a group of hsdp
+MAX_NODES = 512
+MAX_TRIALS = 1000  # each takes seconds
+MAX_TRIALS_IN_DRY_RUN = 40
+BEFORE_SWEEP_S = 120  # the GPUs wait for these estimates, so the sweep does without late ones
+_BYTES = {"b": 1, "mb": 10**6, "gb": 10**9, "mib": 2**20, "gib": 2**30}
+
+
+def target_of(device: str | None, memory: str | None) -> Target:
+    if (device is None) == (memory is None):
+        raise UsageError("give either --device NAME, such as H100, or --memory, such as 80GiB.")
+    if device is not None:
+        card = card_typed(device)
+        return Target(card.name, card.memory_bytes, has_tf32=card.tf32 is not None)
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]+)", str(memory).lower())
+    if not found or found[2] not in _BYTES or float(found[1]) * _BYTES[found[2]] < 1:
+        raise UsageError(f"--memory {memory} is not a size. Write it as 80GiB, 24GB or 500MiB.")
+    return Target(f"a device of {memory}", int(float(found[1]) * _BYTES[found[2]]))
+
+
+def fit_sweep(plan: Plan, target: Target) -> list[Fit]:
+    """Each trial of `plan`, as it would run on nodes of such devices."""
+    if len(plan.points) > MAX_TRIALS:
+        raise UsageError(f"fit takes seconds for each trial, so it takes up to {MAX_TRIALS:,}.")
+    if any(config["hardware.name"] == "cpu" for config in plan.configs):
+        raise UsageError("fit estimates a GPU's memory. Leave out hardware=cpu.")
+    require_libraries(plan)
+    capability = (8, 0) if target.has_tf32 else (7, 0)
+    gpus = [Gpu(i, f"GPU-{i}", target.name, target.memory_bytes, capability) for i in range(NODE)]
+    links = ((None,) * NODE,) * NODE
+    node = Inventory("", "", tuple(range(NODE)), 0, 0, gpus=tuple(gpus), links=links)
+    return _fits(Resolver(plan, node, MAX_NODES).trials, target)
+
+
+def _fits(trials: Sequence[Trial], target: Target) -> list[Fit]:
+    known = [trial for trial in trials if _can_be_rehearsed(trial)]
+    with contextlib.closing(Agent()) as agent:
+        timeout_s = sum(trial.options.timeout_s for trial in known)
+        found = dict(zip(known, _estimates(agent, known, timeout_s, target), strict=True))
+    return [Fit(trial, found.get(trial) or _without_estimate(trial), target) for trial in trials]
+
+
+def _can_be_rehearsed(trial: Trial) -> bool:
+    return not trial.skip and trial.settings.framework == "torch"
+
+
+def _without_estimate(trial: Trial) -> Estimate:
+    reason = trial.skip or "only PyTorch's memory is estimated"
+    return Estimate(trial.settings.batch_size, problem=reason, is_unsupported=bool(trial.skip))
+
+
+def _estimates(
+    agent: Agent, trials: Sequence[Trial], timeout_s: float, target: Target | None = None
+) -> list[Estimate]:
+    groups: dict[tuple[Runtime, int], list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault((trial.runtime, id(trial.code)), []).append(trial)
+    questions = [
+        Question(
+            runtime,
+            "scaler.worker.estimate:estimate_each",
+            ([dataclasses.asdict(_request(trial, target)) for trial in group],),
+            {"CUDA_VISIBLE_DEVICES": ""},
+            group[0].code.modules,
+        )
+        for (runtime, _), group in groups.items()
+    ]
+    found: dict[Trial, Estimate] = {}
+    for group, answer in zip(groups.values(), agent.ask(questions, timeout_s), strict=True):
+        for index, trial in enumerate(group):
+            if answer.failure:
+                found[trial] = Estimate(trial.settings.batch_size, problem=answer.failure.message)
+            else:
+                found[trial] = revive(Estimate, answer.value[index])
+    return [found[trial] for trial in trials]
+
+
+def _request(trial: Trial, target: Target | None) -> Request:
+    settings, hosts = trial.settings, (LOOPBACK,) * trial.nodes
+    if not (target and trial.wants_max_batch):
+        return Request(Job(settings, hosts, (), "lo", 0, 0, 1, "", ""))
+    share = (settings.effective_batch_size or 0) // settings.gpus
+    # Under effective_batch_size, gradients are held through a forward pass.
+    settings = dataclasses.replace(settings, accumulate=2) if share else settings
+    limit = min(share or trial.options.max_batch_size, trial.options.max_batch_size)
+    return Request(Job(settings, hosts, (), "lo", 0, 0, 1, "", ""), target.room, limit)
+
+
+def dry_run(plan: Plan) -> str:
+    """The grid. On this machine's GPUs, it also says whether each trial fits."""
+    check_models(plan)
+    inventory = read_inventory()
+    sizes = [gpu.memory_bytes or 0 for gpu in inventory.gpus]
+    is_known = plan.options.cluster.name != "ray" and sizes and all(sizes)
+    if not (is_known and plan.options.estimate_memory):
+        return preview(plan, {})
+    if len(plan.points) > MAX_TRIALS_IN_DRY_RUN:
+        return f"{preview(plan, {})}\nFor so many trials, `scaler fit` says which ones fit."
+    trials = [t for t in Resolver(plan, inventory).trials if t.settings.hardware == "cuda"]
+    fits = _fits(
+        list(filter(_can_be_rehearsed, trials)), Target(inventory.gpus[0].name, min(sizes))
+    )
+    return preview(plan, {fit.trial.identity: fit.verdict for fit in fits})
+
+
+def with_estimates(trials: Sequence[Trial], runner: Runner) -> list[Trial]:
+    """`trials`, each with the peak that is expected of it if it is about to run on GPUs."""
+    peaks: dict[Trial, int | None] = {}
+    on_gpus = [t for t in trials if t.settings.hardware == "cuda" and _can_be_rehearsed(t)]
+    for node, due in runner.due(on_gpus):
+        with contextlib.suppress(NodeLost):  # its first sample will find that out, and act on it
+            estimates = _estimates(node.agent, due, BEFORE_SWEEP_S) if due else []
+            peaks |= {t: each.peak_bytes for t, each in zip(due, estimates, strict=True)}
+    return [dataclasses.replace(t, estimated_memory_bytes=peaks.get(t)) for t in trials]

@@ -1,0 +1,187 @@
+"""What `scaler fit` prints."""
+
+from collections.abc import Iterator, Sequence
+
+from scaler.plan.fitting import COMFORTABLE, Fit
+from scaler.report import markdown, terminal
+from scaler.report.tables import Cell, Column, Table, text_column
+from scaler.report.wording import figure, listed, memory, printable, spelled
+from scaler.serial import Scalar
+from scaler.units import counted
+from scaler.worker.estimate import PARTS
+
+ALWAYS = ("model", "strategy", "gpus", "batch_size")
+SHARED = ("model.seq_len", "model.lora_rank", "precision", "weights", "checkpointing", "accumulate")
+LEFT_OUT = (
+    "The parts are those at the peak of an eager step. It leaves out the CUDA context, NCCL's "
+    "buffers, cuDNN's workspaces and the allocator's reserve, so `yes` is up to "
+    f"{COMFORTABLE:.0%} of the device, and `tight` up to all of it."
+)
+
+
+def records(fits: Sequence[Fit]) -> list[dict[str, Scalar]]:
+    keys = list(dict.fromkeys([*ALWAYS, *SHARED, *_varying(fits)]))
+    return [
+        {
+            **{key: _setting(fit, key) for key in keys},
+            "fits": fit.verdict,
+            "peak_memory_bytes": fit.estimate.peak_bytes,
+            **{f"{part}_bytes": fit.estimate.parts.get(part) for part in PARTS},
+            "sent_bytes": fit.estimate.sent_bytes,
+            "device": fit.target.name,
+            "device_memory_bytes": fit.target.memory_bytes,
+            "note": fit.estimate.problem,
+        }
+        for fit in fits
+    ]
+
+
+def lines(fits: Sequence[Fit]) -> Iterator[terminal.Line]:
+    title, settings = _heading(fits)
+    yield from terminal.wrapped([title], "bold")
+    yield from terminal.wrapped([settings], "dim")
+    yield "", ""
+    yield from terminal.laid_out(_table(fits))
+    yield from terminal.wrapped([_legend()], "dim", hanging="")
+    yield from terminal.paragraph("Not estimated", _problems(fits))
+    yield "", ""
+    yield from terminal.wrapped(conclusions(fits), "bold", hanging="")
+
+
+def to_markdown(fits: Sequence[Fit]) -> str:
+    title, settings = map(markdown.escaped, _heading(fits))
+    blocks = [f"## {title}", settings, markdown.pipe_table(_table(fits)), _legend()]
+    blocks += [markdown.bullets(_problems(fits)), *map(markdown.escaped, conclusions(fits))]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def conclusions(fits: Sequence[Fit]) -> Iterator[str]:
+    """For each model, the fewest GPUs that fit."""
+    models: dict[str, list[Fit]] = {}
+    for fit in fits:
+        models.setdefault(printable(fit.trial.settings.model.name), []).append(fit)
+    for name, own in models.items():
+        fewest = {verdict: _fewest(own, verdict) for verdict in ("yes", "tight")}
+        if fewest["yes"]:
+            text = f"{name} fits on {_named(fewest['yes'], own)}, the fewest of those asked about."
+            if fewest["tight"] and _gpus(fewest["tight"][0]) < _gpus(fewest["yes"][0]):
+                text += f" It is tight on {_named(fewest['tight'], own)}."
+            yield text
+        elif any(fit.estimate.peak_bytes for fit in own):
+            least = min(
+                (f for f in own if f.estimate.peak_bytes), key=lambda f: f.estimate.peak_bytes or 0
+            )
+            how = (
+                f"is at best tight, on {_named(fewest['tight'], own)}"
+                if fewest["tight"]
+                else "does not fit"
+            )
+            yield f"{name} {how}.{_levers(least)}"
+        else:
+            yield f"Whether {name} fits is unknown."
+
+
+def _fewest(fits: Sequence[Fit], verdict: str) -> list[Fit]:
+    found = [fit for fit in fits if fit.verdict == verdict]
+    return [fit for fit in found if _gpus(fit) == min(map(_gpus, found))]
+
+
+def _gpus(fit: Fit) -> int:
+    return fit.trial.settings.gpus
+
+
+def _named(chosen: Sequence[Fit], among: Sequence[Fit]) -> str:
+    keys = [key for key in _varying(among) if key != "gpus"]
+    ways = listed((_label(fit, keys) for fit in chosen), "or", most=3)
+    return counted(_gpus(chosen[0]), "GPU") + (f" with {ways}" if keys else "")
+
+
+def _levers(fit: Fit) -> str:
+    """The settings that shrink the largest part."""
+    settings, parts = fit.trial.settings, fit.estimate.parts
+    state = sum(parts[part] for part in ("weights", "gradients", "optimizer"))
+    if state > parts["activations"] + parts["temporaries"]:
+        levers = {
+            "more gpus": settings.strategy.traits.sharded,
+            "strategy=fsdp gpus=2,4,8": not settings.strategy.traits.sharded,
+            "weights=bf16 precision=bf16": settings.weights == "fp32",
+            "model.lora_rank=16": bool(settings.model.config and not settings.model.lora_rank),
+        }
+    else:
+        levers = {
+            "a smaller batch_size": fit.estimate.batch_size > 1,
+            "checkpointing=full": settings.checkpointing != "full",
+            "precision=bf16": settings.precision in ("fp32", "tf32") and fit.target.has_tf32,
+            "a shorter model.seq_len": bool(settings.model.seq_len),
+        }
+    usable = [lever for lever, applies in levers.items() if applies]
+    return f" Try {listed(usable, 'or')}." if usable else ""
+
+
+def _setting(fit: Fit, key: str) -> Scalar:
+    if key == "batch_size" and fit.estimate.peak_bytes:
+        return fit.estimate.batch_size
+    return fit.trial.recorded.get(key)
+
+
+def _varying(fits: Sequence[Fit]) -> list[str]:
+    keys = dict.fromkeys([*ALWAYS, *fits[0].trial.axes])
+    return [key for key in keys if len({_setting(fit, key) for fit in fits}) > 1]
+
+
+def _label(fit: Fit, keys: Sequence[str]) -> str:
+    pairs = ((key, _setting(fit, key)) for key in keys)
+    return " ".join(f"{key}={spelled(value)}" for key, value in pairs if value is not None)
+
+
+def _heading(fits: Sequence[Fit]) -> tuple[str, str]:
+    target, varying = fits[0].target, _varying(fits)
+    shared = [
+        k
+        for k in (*ALWAYS, *SHARED)
+        if k not in varying and len({_setting(f, k) for f in fits}) == 1
+    ]
+    title = (
+        f"Estimated memory of one GPU, on {printable(target.name)} ({memory(target.memory_bytes)})"
+    )
+    return title, _label(fits[0], shared)
+
+
+def _table(fits: Sequence[Fit]) -> Table:
+    def gib(heading: str, counts: Sequence[int | None]) -> Column:
+        texts = (
+            "" if n is None else figure(n / 2**30) if n >= 2**30 else f"{n / 2**30:.2f}"
+            for n in counts
+        )
+        return Column(heading, list(map(Cell, texts)))
+
+    settings = [
+        Column(key, [Cell(spelled(_setting(fit, key))) for fit in fits], False, "setting")
+        for key in _varying(fits)
+    ]
+    estimates = [fit.estimate for fit in fits]
+    columns = [
+        text_column("fits", [fit.verdict for fit in fits]),
+        gib("peak", [each.peak_bytes for each in estimates]),
+        *(gib(_SHORT[part], [each.parts.get(part) for each in estimates]) for part in PARTS),
+        gib("sent", [each.sent_bytes for each in estimates]),
+    ]
+    return Table([*settings, *columns], [fit.verdict == "yes" for fit in fits])
+
+
+_SHORT = dict(zip(PARTS, ("weights", "grads", "optim", "activ", "temp"), strict=True))
+
+
+def _legend() -> str:
+    return f"In GiB. peak is {listed(PARTS)}; sent is what one GPU sends in a step. {LEFT_OUT}"
+
+
+def _problems(fits: Sequence[Fit]) -> list[str]:
+    reasons: dict[str, list[str]] = {}
+    for fit in fits:
+        if problem := fit.estimate.problem:
+            reasons.setdefault(problem, []).append(_label(fit, _varying(fits)))
+    return [
+        printable(": ".join(filter(None, [listed(labels, most=3), problem])))
+        for problem, labels in reasons.items()
+    ]

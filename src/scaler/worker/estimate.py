@@ -1,0 +1,55 @@
+"""What a rehearsal of a trial finds, and how several are run side by side."""
+
+import itertools
+import multiprocessing
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, field
+from typing import Any
+
+from scaler.serial import revive
+from scaler.worker.spec import Job, locate
+
+PARTS = ("weights", "gradients", "optimizer", "activations", "temporaries")
+MAX_SIDE_BY_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    room: int | None = None  # if given, it looks for the largest batch that needs no more bytes
+    largest: int = 1  # where that search stops
+
+
+@dataclass(frozen=True)
+class Estimate:
+    batch_size: int
+    parts: Mapping[str, int] = field(default_factory=dict)  # bytes at the peak, under PARTS
+    sent_bytes: int | None = None  # by one device in one step
+    problem: str | None = None  # why there are no figures
+    is_unsupported: bool = False  # a real trial would be skipped for that reason too
+
+    @property
+    def peak_bytes(self) -> int | None:
+        return sum(self.parts.values()) if self.parts else None
+
+
+def estimate_each(data: Sequence[Mapping[str, Any]]) -> list[Estimate]:
+    """Each in a process of its own, since a rehearsal changes the framework for good."""
+    rehearse = locate("scaler.worker.torch.rehearsal:rehearse")
+    requests = (revive(Request, each) for each in data)
+    width = min(len(os.sched_getaffinity(0)), MAX_SIDE_BY_SIDE)
+    estimates = []
+    while turn := list(itertools.islice(requests, width)):
+        pools = [ProcessPoolExecutor(1, multiprocessing.get_context("fork")) for _ in turn]
+        futures = [pool.submit(rehearse, each) for pool, each in zip(pools, turn, strict=True)]
+        for request, future, pool in zip(turn, futures, pools, strict=True):
+            with pool:
+                try:
+                    estimates.append(future.result())
+                except BrokenProcessPool:
+                    size = request.job.trial.batch_size
+                    estimates.append(Estimate(size, problem="its rehearsal crashed"))
+    return estimates

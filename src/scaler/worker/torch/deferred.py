@@ -1,0 +1,234 @@
+"""Building a model without its weights, and making each weight later, on its own.
+
+The factory runs on fake tensors while a `Recipe` notes every operation. One weight is then made by
+running only the operations that it depends on. So a rank can keep its part of each weight and drop
+the rest, and the weights are still those that the factory's own initialisation gives.
+"""
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+aten = torch.ops.aten
+# Random tensors of this many elements are drawn on the device, where the host would take minutes
+# over a large model. Smaller ones have the values that a plain build on the host gives.
+DRAWN_ON_DEVICE = 1 << 20
+OVERWRITES = {aten.uniform_, aten.normal_, aten.fill_, aten.zero_, aten.copy_}
+UNINITIALISED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
+
+Maker = Callable[[], Tensor]
+
+
+class NotDeferrable(Exception):
+    """The factory needs its real values, or keeps tensors where they cannot be replaced."""
+
+
+@dataclass(frozen=True)
+class _View:
+    """A tensor, as a part of a storage. All the views of one weight name the same storage."""
+
+    storage: torch.UntypedStorage  # on the meta device, so it has a size and no memory
+    dtype: torch.dtype
+    geometry: tuple[Any, ...]  # shape, strides and offset
+    is_whole: bool
+
+    @staticmethod
+    def of(tensor: Tensor) -> "_View":
+        storage = tensor.untyped_storage()
+        geometry = (tensor.shape, tensor.stride(), tensor.storage_offset())
+        return _View(storage, tensor.dtype, geometry, tensor.nbytes == storage.nbytes())
+
+
+@dataclass(frozen=True)
+class _Step:
+    operator: Any
+    arguments: Any  # `args` and `kwargs`, with views in place of fake tensors
+    changed: list[_View]  # arguments that it writes to
+    made: list[_View | None]  # for each result; None where that is not a new tensor
+    reads: set[torch.UntypedStorage]
+    dice: tuple[torch.Generator, Tensor] | None  # the generator that it draws from, and its state
+
+
+class Recipe(TorchDispatchMode):
+    def __init__(self, place: torch.device) -> None:
+        super().__init__()
+        self._place = place
+        self._steps: list[_Step] = []
+        self._known: set[torch.UntypedStorage] = set()
+        self.fakes: list[weakref.ref[Tensor]] = []
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if operator is aten._local_scalar_dense.default and isinstance(args[0], FakeTensor):
+            return self.maker(args[0])().item()
+        result = operator(*args, **kwargs)
+        results = pytree.tree_leaves(result)
+        self.fakes += [weakref.ref(each) for each in results if isinstance(each, FakeTensor)]
+        if operator._schema.is_mutable or any(map(self._is_new, results)):
+            self._note(operator, args, kwargs, results)
+        return result
+
+    def _is_new(self, value: Any) -> bool:
+        return isinstance(value, FakeTensor) and value.untyped_storage() not in self._known
+
+    def _note(self, operator: Any, args: Any, kwargs: Any, results: list[Any]) -> None:
+        if torch.Tag.inplace_view in operator.tags and not any(map(self._is_new, results)):
+            return  # only its shape changed
+        if any(map(self._is_new, pytree.tree_leaves((args, kwargs)))):
+            raise NotDeferrable("it loads tensors")
+        named = zip(operator._schema.arguments, args, strict=False)
+        written = [value for each, value in named if each.is_write]
+        changed = [t for t in pytree.tree_leaves([written, kwargs.get("out")]) if t is not None]
+        if not all(isinstance(tensor, FakeTensor) for tensor in changed):
+            raise NotDeferrable("it changes tensors that it did not make")
+        arguments = pytree.tree_map_only(FakeTensor, _View.of, (args, kwargs))
+        read = [view for view in pytree.tree_leaves(arguments) if isinstance(view, _View)]
+        if operator.overloadpacket in OVERWRITES and read[0].is_whole:
+            read = read[1:]
+        step = _Step(
+            operator,
+            arguments,
+            changed=list(map(_View.of, changed)),
+            made=[_View.of(each) if self._is_new(each) else None for each in results],
+            reads={view.storage for view in read},
+            dice=self._dice(operator, kwargs, results),
+        )
+        self._known.update(view.storage for view in step.made if view)
+        if operator.overloadpacket not in UNINITIALISED:
+            self._steps.append(step)
+        if step.dice:
+            with _disable_current_modes():
+                self._run(step, {})  # this leaves the generator where a plain build would
+
+    def _dice(
+        self, operator: Any, kwargs: Any, results: list[Any]
+    ) -> tuple[torch.Generator, Tensor] | None:
+        if torch.Tag.nondeterministic_seeded not in operator.tags:
+            return None
+        generator = torch.default_generator
+        if self._place.type == "cuda" and results[0].numel() >= DRAWN_ON_DEVICE:
+            generator = torch.cuda.default_generators[self._place.index]
+        generator = kwargs.get("generator") or generator
+        with _disable_current_modes():
+            return generator, generator.get_state()
+
+    def maker(self, tensor: Tensor) -> Maker:
+        """A function that gives the values that `tensor` has now, on the device."""
+        view, count = _View.of(tensor), len(self._steps)
+        if view.storage not in self._known:
+            raise NotDeferrable("it loads tensors")
+
+        def make() -> Tensor:
+            needed, steps = {view.storage}, []
+            for step in reversed(self._steps[:count]):
+                written = {each.storage for each in (*step.changed, *step.made) if each}
+                if written & needed:
+                    steps.append(step)
+                    needed = (needed - written) | step.reads
+            memory: dict[torch.UntypedStorage, Tensor] = {}
+            with _disable_current_modes(), torch.no_grad():
+                for step in reversed(steps):
+                    if step.dice:
+                        generator, state = step.dice
+                        now = generator.get_state()
+                        generator.set_state(state)
+                    self._run(step, memory)
+                    if step.dice:
+                        generator.set_state(now)
+                return self._real(view, memory)
+
+        return make
+
+    def _run(self, step: _Step, memory: dict[torch.UntypedStorage, Tensor]) -> None:
+        place = step.dice[0].device if step.dice else self._place
+        moved: dict[_View, Tensor] = {}
+
+        def real(value: Any) -> Any:
+            if isinstance(value, _View):
+                return moved.setdefault(value, self._real(value, memory).to(place))
+            if isinstance(value, Tensor) and value.dim():
+                return value.to(place)
+            return place if isinstance(value, torch.device) else value
+
+        args, kwargs = pytree.tree_map(real, step.arguments)
+        results = pytree.tree_leaves(step.operator(*args, **kwargs))
+        for view in step.changed:
+            self._real(view, memory).copy_(moved[view])
+        for made, result in zip(step.made, results, strict=True):
+            if made:
+                self._real(made, memory).copy_(result)
+
+    def _real(self, view: _View, memory: dict[torch.UntypedStorage, Tensor]) -> Tensor:
+        if view.storage not in memory:
+            size = view.storage.nbytes()
+            memory[view.storage] = torch.empty(size, dtype=torch.uint8, device=self._place)
+        return memory[view.storage].view(view.dtype).as_strided(*view.geometry)
+
+
+@contextlib.contextmanager
+def fake_tensors() -> Iterator[None]:
+    """New tensors have shapes and no memory."""
+
+    def swap(old: Tensor, new: Tensor) -> None:
+        """`Module.to` swaps fake parameters, which fails since PyTorch holds weak references."""
+        old.data = new.data
+
+    with (
+        mock.patch.object(torch.utils, "swap_tensors", swap),
+        FakeTensorMode(allow_non_fake_inputs=True),
+    ):
+        yield
+
+
+def defer(factory: Callable[[], Any], place: torch.device) -> tuple[nn.Module, dict[str, Maker]]:
+    """The model with its parameters on the meta device, and by name a maker of each.
+
+    Raises whatever the factory does when its tensors have no values.
+    """
+    recipe = Recipe(place)
+    with fake_tensors(), recipe:
+        model = factory()
+    if not isinstance(model, nn.Module) or any(map(nn.parameter.is_lazy, model.parameters())):
+        raise NotDeferrable("it has lazy layers")
+    if not all(isinstance(each, FakeTensor) for each in model.parameters()):
+        raise NotDeferrable("it has weights that it did not make")
+    makers = {name: recipe.maker(parameter) for name, parameter in model.named_parameters()}
+    replace_parameters(model, lambda _, p: torch.empty(p.shape, dtype=p.dtype, device="meta"))
+    _make_the_rest(model, recipe)
+    gc.collect()
+    if any(isinstance(fake(), FakeTensor) for fake in recipe.fakes):
+        raise NotDeferrable("it keeps tensors outside its modules' attributes")
+    return model, makers
+
+
+def _make_the_rest(model: nn.Module, recipe: Recipe) -> None:
+    """Buffers and plain tensors are small, and every rank holds all of them."""
+    for module in model.modules():
+        for holder in (module._buffers, vars(module)):
+            for name, value in list(holder.items()):
+                if isinstance(value, FakeTensor):
+                    holder[name] = recipe.maker(value)()
+
+
+def replace_parameters(model: nn.Module, change: Callable[[str, nn.Parameter], Tensor]) -> None:
+    """Give each parameter new data, of any device or type. Those that were tied stay tied."""
+    new = {
+        old: nn.Parameter(change(name, old), old.requires_grad)
+        for name, old in model.named_parameters()
+    }
+    for module in model.modules():
+        for name, old in list(module._parameters.items()):
+            if old is not None:
+                setattr(module, name, new[old])

@@ -1,0 +1,160 @@
+"""From a trial's settings to a model that is ready to train, for a sample and for `scaler fit`."""
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch._guards import active_fake_mode
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from scaler.settings import Settings
+from scaler.worker.spec import Job, Mistake, Unsupported, locate
+from scaler.worker.torch import inspection
+from scaler.worker.torch.blocks import find_blocks, recompute
+from scaler.worker.torch.deferred import Maker, NotDeferrable, defer, replace_parameters
+from scaler.worker.torch.device import Device
+from scaler.worker.torch.group import join_group
+from scaler.worker.torch.objective import Objective, seed_everything
+from scaler.worker.torch.strategies.base import Strategy
+from scaler.worker.torch.workloads.feeds import Feed
+from scaler.worker.torch.workloads.nests import Nest, map_tensors
+from scaler.worker.torch.workloads.tasks import memory_format
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    objective: Objective
+    feed: Feed
+    strategy: Strategy
+    lstm_kernel: str | None
+    plain: Objective | str  # as it was before it was checkpointed or sharded, or why that is lost
+
+
+def prepare(job: Job, device: Device, open_feed: Callable[[Job, Device], Feed]) -> Prepared:
+    """Build, checkpoint, and hand over to the strategy, which wraps or shards and compiles.
+
+    A sharded model gets its weights only once it has been cut, so no rank ever holds all of it.
+    """
+    trial, is_sharded = job.trial, job.trial.strategy.traits.sharded
+    kind: type[Strategy] = locate(device.implementation or trial.strategy.implementation)
+    if kind.connect is Strategy.connect:
+        join_group(job, device)  # as under torchrun, a factory may ask for its rank
+    objective = build_objective(trial, device.place, whole=not is_sharded)
+    seed_everything(trial.seed + job.rank)
+    feed = open_feed(job, device)
+    settle_shapes(objective, trial, feed.upcoming()[0])
+    torch.manual_seed(trial.seed + job.rank)  # dropout differs by rank
+    lstm_kernel = inspection.choose_lstm_kernel(objective, feed.upcoming()[0], trial, device)
+
+    is_changed = is_sharded or trial.checkpointing != "none"
+    plain = _weightless_copy(objective) if is_changed and job.count_flops else objective
+    if trial.checkpointing != "none":
+        if not (blocks := find_blocks(objective.model, trial.model.blocks)):
+            raise Unsupported("the model has no list of blocks to checkpoint. Set model.blocks")
+        recompute(blocks, trial.checkpointing)
+    return Prepared(objective, feed, kind(objective, job, device), lstm_kernel, plain)
+
+
+def build_objective(trial: Settings, place: torch.device, whole: bool = True) -> Objective:
+    """The same weights wherever it is called with the same seed. Its modes and types are kept.
+
+    Unless it is `whole`, its parameters are left on the meta device, or failing that on the host.
+    """
+    spec = trial.model
+    model, makers, remark = _build(trial, place, wants_deferral=bool(spec.config) or not whole)
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"{spec.factory} returned a {type(model).__name__}, not a torch.nn.Module. "
+            "For a Keras model, set framework=tensorflow."
+        )
+    if isinstance(model, DataParallel | DistributedDataParallel):
+        raise Mistake(
+            f"{spec.factory} returned a {type(model).__name__}. Return the model inside it, and "
+            "let strategy= replicate it."
+        )
+    if trial.weights == "bf16":
+        _halve(model)
+    objective = Objective(model, spec)
+    if whole and makers:
+        replace_parameters(model, lambda name, blank: makers[name]().to(blank.dtype).contiguous())
+    if whole:
+        objective.to(place)
+    else:
+        objective.makers = makers
+        objective.remarks.update(filter(None, [remark]))
+    if not objective.trainable():
+        raise ValueError(f"{spec.factory} returned a model with no trainable parameter.")
+    types = {parameter.dtype for parameter in model.parameters() if parameter.is_floating_point()}
+    is_own_choice = len(types) == 1 and types != {torch.float32} and trial.weights == "fp32"
+    if is_own_choice and not trial.has_own_batches:
+        objective.input_type = types.pop()
+    return objective
+
+
+def _build(
+    trial: Settings, place: torch.device, wants_deferral: bool
+) -> tuple[object, dict[str, Maker], str | None]:
+    """What the factory returns, the makers of its weights if they were put off, or else why not."""
+    spec, remark = trial.model, None
+    function = locate(spec.factory)
+    factory = (
+        functools.partial(function, spec)
+        if spec.config
+        else functools.partial(function, **spec.kwargs)
+    )
+    if wants_deferral and not active_fake_mode():
+        seed_everything(trial.seed)
+        try:
+            return *defer(factory, place if place.type == "cuda" else CPU), None
+        except Exception as error:  # a fault of the factory's own is raised again below
+            cause = error if isinstance(error, NotDeferrable) else "it needs its tensors' values"
+            remark = (
+                f"each rank built the whole model on the host before sharding it, since {cause}"
+            )
+    seed_everything(trial.seed)
+    return factory(), {}, remark
+
+
+def _halve(model: nn.Module) -> None:
+    """`weights=bf16`. LoRA's adapters stay as they are, and so do norms with running statistics."""
+    norms = (module for module in model.modules() if isinstance(module, _NormBase))
+    kept = {parameter for norm in norms for parameter in norm.parameters()}
+
+    def halved(name: str, parameter: nn.Parameter) -> Tensor:
+        is_kept = parameter in kept or "lora_" in name or not parameter.is_floating_point()
+        return parameter.data if is_kept else parameter.data.to(torch.bfloat16)
+
+    replace_parameters(model, halved)
+
+
+def settle_shapes(objective: Objective, trial: Settings, batch: Nest) -> None:
+    """Give lazy layers their shapes by a step without gradients, and then apply `layout`."""
+    if any(map(nn.parameter.is_lazy, objective.parameters())):
+        seed_everything(trial.seed)
+        place = next(objective.parameters()).device
+        with torch.no_grad():
+            objective(*objective.arguments(map_tensors(lambda tensor: tensor.to(place), batch)))
+    if lazy := list(filter(nn.parameter.is_lazy, objective.parameters())):
+        raise Mistake(
+            f"the first step does not reach the lazy {objective.names_of(lazy)}. Give such a layer "
+            "its size, and set model.unused_parameters=true."
+        )
+    if trial.strategy.traits.sharded:
+        return  # a shard is a run of rows, so FSDP keeps each weight in its plain order
+    for tensor in (*objective.parameters(), *objective.buffers()):
+        if tensor.dim() == 4:
+            tensor.data = tensor.data.to(memory_format=memory_format(trial))
+
+
+def _weightless_copy(objective: Objective) -> Objective | str:
+    blanks = {id(p): nn.Parameter(p.to("meta"), p.requires_grad) for p in objective.parameters()}
+    try:
+        return copy.deepcopy(objective, blanks)
+    except Exception as error:  # a user's model may hold anything
+        return f"the model cannot be copied ({type(error).__name__})"

@@ -1,0 +1,163 @@
+"""`zero2`, `fsdp` and `hsdp`: FSDP2. Each rank holds, and updates, a slice of every weight."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+from torch.nn.modules.batchnorm import _NormBase
+from torch.utils._python_dispatch import _disable_current_modes
+
+from scaler.worker.torch.blocks import find_blocks, self_contained
+from scaler.worker.torch.device import HALF_TYPES
+from scaler.worker.torch.optimizers import clip_shares
+from scaler.worker.torch.strategies.base import Strategy
+from scaler.worker.torch.workloads.nests import map_tensors
+
+ONE_UNIT = "the model has no blocks, so all of it is gathered at once (see model.blocks)"
+FULL_WIDTH = "the weights are gathered in their own type, since batch norm needs that"
+
+
+class Sharded(Strategy):
+    """Each block is gathered for its forward pass, and again for its backward pass."""
+
+    keeps_gathered = False
+
+    def obstacles(self) -> Iterator[str]:
+        yield from super().obstacles()
+        objective, fix = self.objective, "Set strategy=allreduce"
+        for scalar in (p for p in objective.parameters() if not p.dim()):
+            name = objective.names_of([scalar])
+            yield f"FSDP cannot cut the scalar {name}. Give it the shape [1]"
+        for odd in (*objective.sparse(), *filter(torch.is_complex, self.parameters)):
+            yield f"FSDP reduces dense, real gradients, unlike {objective.names_of([odd])}'s. {fix}"
+        if len(types := {str(parameter.dtype) for parameter in self.parameters}) > 1:
+            yield f"FSDP trains weights of one type, not {' and '.join(sorted(types))}. {fix}"
+        if objective.spec.l1 or objective.spec.l2:
+            yield f"model.l1 and model.l2 read all the weights at once. {fix}"
+
+    def set_up(self) -> None:
+        model = self.objective.model
+        self.transport = "none" if self.trial.strategy.traits.control else self.device.transport
+        self._mesh, policy = self._make_mesh(), self._policy()
+        self._blocks = self_contained(model, find_blocks(model, self.trial.model.blocks))
+        if not self._blocks:
+            self.remarks.add(ONE_UNIT)
+        for block in self._blocks:
+            fully_shard(
+                block,
+                mesh=self._mesh,
+                mp_policy=policy,
+                reshard_after_forward=not self.keeps_gathered,
+            )
+        # The outermost unit holds the loss too, so only the model's own inputs are cast.
+        outermost = MixedPrecisionPolicy(policy.param_dtype, policy.reduce_dtype, None, False)
+        fully_shard(
+            self.objective, mesh=self._mesh, mp_policy=outermost, reshard_after_forward=False
+        )
+        if policy.param_dtype:
+            model.register_forward_pre_hook(_casting_to(policy.param_dtype), with_kwargs=True)
+        self._initialise()
+        self.parameters = self.objective.trainable()  # FSDP has replaced them
+        # Plain tensors let an optimizer be fused, and spare each of its calls DTensor's checks.
+        self._slices = {p: local for p in self.parameters if (local := _local(p).data).numel()}
+        self._peers = self._mesh.get_group("shard")
+
+    def _make_mesh(self) -> DeviceMesh:
+        sizes = {"replica": self.trial.gpus // self.job.shards, "shard": self.job.shards}
+        if sizes["replica"] <= 1:
+            del sizes["replica"]
+        with _disable_current_modes():  # its ranks must be real numbers in `scaler fit` too
+            return init_device_mesh(
+                self.device.place.type, tuple(sizes.values()), mesh_dim_names=tuple(sizes)
+            )
+
+    def _policy(self) -> MixedPrecisionPolicy:
+        gathered = HALF_TYPES.get(self.trial.precision)
+        norms = (m for m in self.objective.modules() if isinstance(m, _NormBase))
+        if gathered and any(norm.track_running_stats for norm in norms):
+            self.remarks.add(FULL_WIDTH)
+            gathered = None
+        reduced = HALF_TYPES.get(self.trial.compression, self.parameters[0].dtype)
+        return MixedPrecisionPolicy(gathered, reduced)
+
+    def _initialise(self) -> None:
+        """Make one weight at a time, and keep this rank's rows of it."""
+        makers, place = self.objective.makers, self.device.place
+        if not makers:
+            return
+        self.objective._apply(lambda t: torch.empty_like(t, device=place) if t.is_meta else t)
+        index = self._mesh.get_local_rank("shard")
+        for name, parameter in self.objective.model.named_parameters():
+            for rows in makers[name]().chunk(self.job.shards)[index : index + 1]:
+                _local(parameter).data.copy_(rows)
+        makers.clear()
+
+    def held_weights(self) -> Sequence[Tensor]:
+        return [_local(parameter) for parameter in self.parameters]
+
+    def make_optimizers(self) -> list[torch.optim.Optimizer]:
+        if self.trial.model.optimizer.factory:  # it may need whole shapes, or their norms
+            return [self.optimizer_for(self.parameters)]
+        return [self.optimizer_for(list(self._slices.values()))] if self._slices else []
+
+    def compile(self) -> Callable[..., Tensor]:
+        # FSDP's hooks run between the blocks. Equal blocks are compiled once.
+        for block in self._blocks or [self.objective.model]:
+            block.compile()
+        return self.forward
+
+    @contextmanager
+    def holding_gradients(self) -> Iterator[None]:
+        """Whole gradients might not fit, so every step reduces them. Only the replicas wait."""
+        outermost = cast(FSDPModule, self.objective)
+        outermost.set_requires_all_reduce(self._mesh.ndim == 1)
+        yield
+        outermost.set_requires_all_reduce(True)
+
+    def update(self) -> None:
+        if missed := [parameter for parameter in self.parameters if parameter.grad is None]:
+            raise self.objective.unused(missed)
+        gradients = [_local(cast(Tensor, parameter.grad)) for parameter in self._slices]
+        for piece, gradient in zip(self._slices.values(), gradients, strict=True):
+            piece.grad = gradient
+        if self.scale:
+            self.scale.unscale(gradients, lambda flag: dist.all_reduce(flag, dist.ReduceOp.MAX))
+        if limit := self.trial.model.clip_grad_norm:
+            clip_shares(
+                gradients,
+                limit,
+                self.device.place,
+                lambda sum_: dist.all_reduce(sum_, group=self._peers),
+            )
+            self.applied("model.clip_grad_norm")
+        self.applied("model.optimizer.factory")
+        for optimizer in self.optimizers:
+            if self.scale and not self.trial.model.optimizer.factory:
+                self.scale.step(optimizer)
+            elif not (self.scale and self.scale.overflow):
+                optimizer.step()
+        for piece in self._slices.values():
+            piece.grad = None
+
+
+class KeptGathered(Sharded):
+    """A block stays gathered from its forward pass to its backward pass: one gathering fewer."""
+
+    keeps_gathered = True
+
+
+def _local(tensor: Tensor) -> Tensor:
+    return cast(DTensor, tensor)._local_tensor
+
+
+def _casting_to(dtype: torch.dtype) -> Callable[[nn.Module, Any, Any], Any]:
+    def cast_one(tensor: Tensor) -> Tensor:
+        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+    return lambda module, args, kwargs: map_tensors(cast_one, (args, kwargs))

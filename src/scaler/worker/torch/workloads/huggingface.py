@@ -1,0 +1,98 @@
+"""A model of `transformers` from its config, with random weights, and LoRA from `peft`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from scaler.errors import suggest
+from scaler.serial import revive
+from scaler.settings import Model
+from scaler.worker.architectures import KINDS, kind_of
+from scaler.worker.spec import Mistake
+
+# These say how a checkpoint was stored or served, and not what the model is.
+OF_THE_CHECKPOINT = (
+    "dtype",
+    "torch_dtype",
+    "quantization_config",
+    "auto_map",
+    "gradient_checkpointing",
+)
+
+
+def build(spec: Model) -> nn.Module:
+    config = _config(spec)
+    kind = kind_of({**spec.config, **spec.kwargs}) or ""
+    factory = getattr(transformers, f"AutoModelFor{kind}")
+    if type(config) not in factory._model_mapping:
+        raise Mistake(f"transformers has no {KINDS[kind]} of the type {config.model_type}.")
+    options = {"attn_implementation": spec.attention} if spec.attention else {}
+    model: nn.Module = factory.from_config(config, trust_remote_code=False, **options)
+    _check_inputs(model, spec)
+    return _with_lora(model, spec.lora_rank) if spec.lora_rank else model
+
+
+def check(data: Mapping[str, Any]) -> None:
+    """Raise what `build` would, in a moment and with no memory."""
+    with torch.device("meta"):
+        build(revive(Model, data))
+
+
+def _config(spec: Model) -> Any:
+    stated = {key: value for key, value in spec.config.items() if key not in OF_THE_CHECKPOINT}
+    name = spec.kwargs.get("model_type", stated["model_type"])
+    if name not in transformers.CONFIG_MAPPING:
+        raise Mistake(
+            f"transformers {transformers.__version__} has no model of the type {name}, and scaler "
+            "runs no remote code. Upgrade it, or give the model a factory with model=custom."
+        )
+    kind = transformers.CONFIG_MAPPING[name]
+    known = {*kind().to_dict(), *kind.attribute_map, *stated, "num_labels"}
+    for key in spec.kwargs.keys() - known:  # a config takes any key, and would ignore this one
+        raise Mistake(f"a {name} config has no {key}. {suggest(key, known)}")
+    if "num_labels" in spec.kwargs:
+        stated = {
+            key: value for key, value in stated.items() if key not in ("id2label", "label2id")
+        }
+    given = {kind.attribute_map.get(k, k): v for k, v in (*stated.items(), *spec.kwargs.items())}
+    config = kind.from_dict(given)
+    config.use_cache = False
+    return config
+
+
+def _check_inputs(model: Any, spec: Model) -> None:
+    """On a GPU, either mistake would be a bare device-side assert."""
+    if model.main_input_name not in ("input_ids", "pixel_values"):
+        raise Mistake(
+            f"{spec.name} takes {model.main_input_name}, and scaler makes tokens and images."
+        )
+    for name, table in model.named_modules():
+        if isinstance(table, nn.Embedding) and ("position" in name or name.endswith("wpe")):
+            reserved = table.padding_idx + 1 if table.padding_idx is not None else 0
+            room = table.num_embeddings - max(reserved, getattr(table, "offset", 0))
+            if (spec.seq_len or 0) > room:
+                raise Mistake(
+                    f"{spec.name} has {room} positions. Lower model.seq_len={spec.seq_len}."
+                )
+
+
+def _with_lora(model: Any, rank: int) -> nn.Module:
+    import peft  # it takes seconds, and most rows do without it
+
+    projections = {
+        f"{outer}.{inner}": layer
+        for outer, module in model.named_modules()
+        if "Attention" in type(module).__name__
+        for inner, layer in module.named_modules()
+        if isinstance(layer, nn.Linear | Conv1D)
+    }
+    if not projections:
+        raise Mistake(f"{type(model).__name__} has no attention projections for model.lora_rank.")
+    is_transposed = any(isinstance(layer, Conv1D) for layer in projections.values())
+    config = peft.LoraConfig(r=rank, target_modules=list(projections), fan_in_fan_out=is_transposed)
+    adapted: nn.Module = peft.inject_adapter_in_model(config, model)
+    return adapted
