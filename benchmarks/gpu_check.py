@@ -1,6 +1,7 @@
 """The GPU tests, then scaler beside a bare loop, as one page of Markdown: `make gpu-check`."""
 
 import argparse
+import importlib.util
 import multiprocessing
 import os
 import re
@@ -21,7 +22,9 @@ try:
     from scaler.errors import SweepStopped, UsageError
     from scaler.hardware.inventory import Inventory, read_inventory
     from scaler.hardware.placement import place
+    from scaler.results.pooling import read_record
     from scaler.results.sample import Sample
+    from scaler.stats.scaling import mfu
 except ModuleNotFoundError as missing:
     sys.exit(
         f"{sys.executable} lacks {missing.name}. Besides torch and torchvision, gpu-check needs:\n"
@@ -133,6 +136,23 @@ def compare_strategies(measure: Measure, cards: int, batch_size: int, out: Path)
         raise SweepStopped(f"{(out / 'messages.log').read_text().strip()} {stopped}") from None
 
 
+def language_model(measure: Measure, model: str, out: Path) -> tuple[bool, str]:
+    """Whether it ran, and a sentence with its rate, its MFU and both its peaks."""
+    overrides = (f"model={model}", "precision=bf16", "estimate_memory=true", "timeout_s=180")
+    (sample,) = measure(*overrides, *WINDOW, out=out)
+    what = f"`{model}` in bf16 at batch {sample.settings['batch_size']}"
+    if not (measured := sample.measurement):
+        return sample.status in ("oom", "skipped"), f"{what}: {sample.status}: {sample.note}"
+    used = mfu(read_record(out).results[0], None)
+    share = f"an MFU of {used:.1%}" if used else "no MFU, since scaler does not know this card"
+    peaks = (measured.estimated_memory_bytes, measured.peak_memory_bytes)
+    estimated, real = (f"{peak / 1e6:,.0f} MB" if peak else "unknown" for peak in peaks)
+    return True, (
+        f"{what}: {measured.throughput:,.0f} tokens/sec, with {share}. Its estimated peak is "
+        f"{estimated}, and its real peak {real}."
+    )
+
+
 def row(case: Case, outcome: Outcome) -> str:
     layout = case.layout if case.model != "mlp" else ""
     cells = [case.model, case.batch_size, case.precision, layout, case.compile, case.strategy]
@@ -194,6 +214,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--pairs", type=int, default=3, help="of each setting, while time is left")
     parser.add_argument("--batch-size", type=int, help="of the image models; by default, what fits")
     parser.add_argument("--only", default="", help="a pattern for the settings, as in model=mlp")
+    parser.add_argument("--llm", default="llama3_1b", help="the language model; empty for none")
     parser.add_argument("--no-tests", action="store_true")
     return parser.parse_args()
 
@@ -225,10 +246,13 @@ def main() -> int:
     }
     scaling: list[Sample] = []
     stopped: list[str] = []
+    llm = "The language model was not run: it needs transformers."
 
     def write_page() -> None:
         parts = [heading(inventory, outcomes, time.monotonic() - started), [f"GPU tests: {tests}."]]
         parts.append(one_gpu_table(outcomes))
+        if options.llm:
+            parts.append([llm])
         if scaling:
             parts.append(strategies_table(scaling))
         if stopped:
@@ -238,6 +262,10 @@ def main() -> int:
     (gpu,) = place(inventory, "cuda", 1).devices
     try:
         with sweeps() as measure:
+            if options.llm and importlib.util.find_spec("transformers"):
+                is_sound, llm = language_model(measure, options.llm, folder / "llm")
+                passed = passed and is_sound
+                print(llm, flush=True)
             for case, outcome in [*outcomes.items()] * options.pairs:
                 if not outcome.problem and time.monotonic() + outcome.needs_s < deadline:
                     take_pair(measure, case, outcome, gpu, folder, deadline)

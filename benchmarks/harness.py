@@ -24,7 +24,7 @@ Measure = Callable[..., list[Sample]]
 @contextlib.contextmanager
 def sweeps() -> Iterator[Measure]:
     """A function from overrides to samples (one a trial, unless told). Imports are paid once."""
-    base = ["cluster=none", "samples=1"]
+    base = ["cluster=none", "samples=1", "estimate_memory=false"]
     with open_cluster(plan_sweep(base), print) as nodes:
 
         def measure(*overrides: str, out: Path | None = None) -> list[Sample]:

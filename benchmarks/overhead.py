@@ -1,6 +1,6 @@
-"""What scaler itself costs: against bare DDP loops, and against a shell loop.
+"""What scaler itself costs: against bare loops, and against a shell loop.
 
-python benchmarks/overhead.py [ddp] [dicts] [bystanders] [sweep]
+python benchmarks/overhead.py [ddp] [dicts] [fsdp] [bystanders] [sweep]
 """
 
 import contextlib
@@ -16,9 +16,11 @@ from datetime import datetime
 from pathlib import Path
 
 import psutil
+import yaml
 from harness import ratio, scaler, seconds, show_ratio, sweeps, take_turns, throughput
 
 from scaler.results.record import read_samples
+from scaler.shipped import CONF
 
 CLUSTERS = ("local", "none")
 WATCHED_S = 30
@@ -72,6 +74,20 @@ def dicts() -> None:
         ratio(name, lambda: throughput(measure(*arguments)), bare, 12)
 
 
+def fsdp() -> None:
+    settings = {"batch_size": 2, "warmup_steps": 3, "steps": 30}
+    llama = yaml.safe_load((CONF / "model/llama_tiny.yaml").read_bytes())
+    command = torchrun(settings | {key: llama[key] for key in ("config", "seq_len")}, "fsdp")
+
+    def bare() -> float:
+        return float(subprocess.check_output(command, env=LOOPBACK, stderr=subprocess.DEVNULL))
+
+    with sweeps() as measure:
+        arguments = ("model=llama_tiny", *overrides(settings), "strategy=fsdp")
+        name = "tokens/sec, fsdp on llama_tiny ÷ a bare FSDP2 loop"
+        ratio(name, lambda: throughput(measure(*arguments)), bare, 12)
+
+
 def bystanders() -> None:
     """The CPU time of every process but the ranks, in the middle of a long window."""
     settings = {"model": "mlp", "steps": 10**9}
@@ -121,6 +137,6 @@ def sweep() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"ddp": ddp, "dicts": dicts, "bystanders": bystanders, "sweep": sweep}
+    parts = {"ddp": ddp, "dicts": dicts, "fsdp": fsdp, "bystanders": bystanders, "sweep": sweep}
     for name in sys.argv[1:] or parts:
         parts[name]()

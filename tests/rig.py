@@ -68,7 +68,10 @@ class RankFailed(Exception):
 class Rig:
     """Ranks run in `tests/`, so a factory is named from there, as in "specimens:sleeper"."""
 
-    DEFAULTS = ("cluster=none", "hardware=cpu", "oversubscribe=true", "samples=1", "timeout_s=240")
+    DEFAULTS = (
+        *("cluster=none", "hardware=cpu", "oversubscribe=true", "samples=1", "timeout_s=240"),
+        "estimate_memory=false",
+    )
 
     def __init__(self, folders, hardware="cpu", simulation=None):
         self._folders = folders

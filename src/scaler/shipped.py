@@ -50,6 +50,16 @@ def control() -> str:
     )
 
 
+def leanest() -> str:
+    """The strategy that needs the least memory."""
+    return next(name for name in strategies() if traits_of(name).sends_less)
+
+
+def grouped() -> str:
+    """The strategy that shards within a node."""
+    return next(name for name in strategies() if traits_of(name).in_groups)
+
+
 def packages() -> list[str]:
     """Those that some strategy brings with it, and that so are part of its exchange."""
     return [package for name in strategies() if (package := traits_of(name).environment)]

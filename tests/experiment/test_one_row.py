@@ -20,7 +20,8 @@ def build(offset=0):
     model.mark += int(os.environ.get("NCCL_MARK", 0))
     return model
 def step(model, batch):
-    return 0 * model(batch[0]).sum() + model.mark
+    total = model(batch[0]).sum()
+    return total - total.detach() + model.mark
 """
 OWN = (
     *("model=custom", "model.factory=net:build", "model.step=net:step"),

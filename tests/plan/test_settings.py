@@ -33,6 +33,9 @@ OWN_PAIRS = {
     "command.pattern": "'(a)','(b)'",
     "framework.name": "torch,tensorflow",
     "model.unit": "clips,graphs",
+    "model.path": "a,b",
+    "model.attention": "sdpa,eager",
+    "model.config": "{n_layer:1},{n_layer:2}",
     "effective_batch_size": "256,512",
 }
 # Without these, the key would be refused as having no effect.
@@ -40,6 +43,10 @@ COMPANIONS = {
     "model.units_per_example": ["model.unit=tokens"],
     **dict.fromkeys(("data.name", "data.path", "data.workers"), PICTURES),
     "data.factory": ["data=loader"],
+    **{f"model.{key}": ["model=gpt2"] for key in ("config", "seq_len", "lora_rank", "attention")},
+    "model.path": ["model=hf"],
+    "model.blocks": ["checkpointing=full"],
+    "strategy.shard_size": ["strategy=hsdp", "gpus=2"],
     "strategy.ps_server": ["strategy.implementation.torch=a:B"],
     "strategy.variable_update": ["strategy.implementation.torch=a:B"],
 }
@@ -61,7 +68,11 @@ def two_values(declared):
 
 @pytest.mark.parametrize("base", [BUILT_IN, SCRIPT], ids=["built-in", "script"])
 @pytest.mark.parametrize("key", KEYS)
-def test_two_values_are_never_merged_into_one_trial(key, base):
+def test_two_values_are_never_merged_into_one_trial(key, base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        stated = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "vocab_size": 9}
+        (tmp_path / name).write_text(json.dumps(stated))
     axis = f"{key}={two_values(KEYS[key])}"
     machine = CPUS if "cpu_" in key else gpus(2)
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from scaler import shipped
 from scaler.plan.fitting import COMFORTABLE, Fit
 from scaler.report import markdown, terminal
 from scaler.report.tables import Cell, Column, Table, text_column
@@ -103,7 +104,7 @@ def _levers(fit: Fit) -> str:
     if state > parts["activations"] + parts["temporaries"]:
         levers = {
             "more gpus": settings.strategy.traits.sharded,
-            "strategy=fsdp gpus=2,4,8": not settings.strategy.traits.sharded,
+            f"strategy={shipped.leanest()} gpus=2,4,8": not settings.strategy.traits.sharded,
             "weights=bf16 precision=bf16": settings.weights == "fp32",
             "model.lora_rank=16": bool(settings.model.config and not settings.model.lora_rank),
         }

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from scaler import shipped
+from scaler.hardware.cards import card_named
 from scaler.results.notes import Flag
-from scaler.results.result import Result
+from scaler.results.result import DEVICE, Result
 from scaler.stats.diagnosis import MIN_SHARE, PARTS
 from scaler.stats.rows import Row
 
@@ -12,6 +14,7 @@ POOR_EFFICIENCY = 0.8
 SHORT_STEP_MS = 5.0  # an eager step spends a millisecond or more just launching its kernels
 IDLE_UTILISATION = 0.5
 SMALL_MODEL = 1_000_000  # parameters
+HALF_FULL = 0.4  # of a device's memory: twice this still leaves room for the allocator
 HOT_SPOT = 1.2  # times a device's even share of the variables
 SLOW_LINKS = {"PHB": "a PCIe host bridge", "NODE": "two PCIe host bridges", "SYS": "two sockets"}
 
@@ -43,6 +46,7 @@ def advise(rows: Sequence[Row]) -> Iterator[Advice]:
                 new = (each for each in overrides if not _is_measured(each, row.result, rows))
                 yield Advice(row, evidence, tuple(new))
                 break
+    yield from _out_of_memory(rows)
 
 
 def _is_measured(override: str, result: Result, rows: Sequence[Row]) -> bool:
@@ -73,10 +77,64 @@ def _communication(row: Row) -> _Finding:
             evidence += ", so the link alone does not explain it"
             is_allreduce = row.result.traits.all_reduces
             overrides.append("bucket_mb=5,25,100" if is_allreduce else _rival(row.result))
+    if row.result.traits.sharded:
+        return evidence, _sharding_levers(row.result)
     if settings.get("compression", "none") == "none" and not row.result.on_cpu:
         overrides.append("compression=none,fp16")
     key = "effective_batch_size" if "effective_batch_size" in settings else "accumulate"
     return evidence, [*overrides, _times(row.result, key, 4), _larger_batch(row.result)]
+
+
+def _sharding_levers(result: Result) -> list[str]:
+    """Every step of an update gathers the weights again, so accumulating spares nothing."""
+    levers = []
+    if lighter := result.traits.sends_less:
+        levers.append(f"strategy={result.strategy},{lighter}")
+    if (result.observed.nodes or 1) > 1 and not result.traits.in_groups:
+        levers.append(f"strategy={result.strategy},{shipped.grouped()}")
+    if result.settings.get("compression") == "none" and not result.on_cpu:
+        levers.append("compression=none,bf16")
+    has_room = (_memory_share(result) or 0) < HALF_FULL
+    if has_room or result.settings.get("checkpointing") == "full":
+        return [*levers, _larger_batch(result)]
+    return [*levers, f"checkpointing=full {_larger_batch(result)}"]
+
+
+def _memory_share(result: Result) -> float | None:
+    card, peak = card_named(result.settings.get(DEVICE)), result.observed.peak_memory_bytes
+    return peak / card.memory_bytes if card and peak else None
+
+
+def _needless_recomputation(row: Row) -> _Finding:
+    mode, share = row.result.settings.get("checkpointing", "none"), _memory_share(row.result)
+    if mode == "none" or share is None or share >= HALF_FULL:
+        return None
+    evidence = f"blocks are computed twice to save memory, and only {share:.0%} of it is used"
+    lighter = "selective" if mode == "full" else "none"
+    return evidence, [f"checkpointing={mode},{lighter}", _larger_batch(row.result)]
+
+
+def _out_of_memory(rows: Sequence[Row]) -> Iterator[Advice]:
+    """For the widest trial that ran out of memory, unless a rival of it ran."""
+    ran = {row.result.gpus for row in rows if row.result.summary and not row.result.is_control}
+    failed = [
+        row
+        for row in rows
+        if row.result.status == "oom" and row.result.gpus not in ran and row.result.stated_traits
+        if row.result.settings.get("framework") == "torch"
+    ]
+    if not failed:
+        return
+    row = max(failed, key=lambda row: (row.result.gpus, row.result.traits.sharded))
+    result, settings = row.result, row.result.settings
+    levers = {
+        f"strategy={shipped.leanest()}": result.gpus > 1 and not result.traits.sharded,
+        "checkpointing=full": settings.get("checkpointing") != "full",
+        "weights=bf16 precision=bf16": settings.get("weights") == "fp32",
+        "batch_size=max": settings.get("batch_size") != 1,
+    }
+    evidence = "memory ran out, and `scaler fit` can say which part takes it"
+    yield Advice(row, evidence, tuple(lever for lever, applies in levers.items() if applies))
 
 
 def _input(row: Row) -> _Finding:
@@ -147,6 +205,8 @@ def _slow_link(row: Row) -> _Finding:
     if not _exchange_hurts(row):
         return None
     evidence = f"{_kept(row)}, and the worst link"
+    if link == "NET" and row.result.traits.sharded:
+        return f"{evidence} is the network", _sharding_levers(row.result)
     if link == "NET":
         return f"{evidence} is the network", ["compression=none,fp16", "accumulate=1,4"]
     if link in SLOW_LINKS:
@@ -284,6 +344,6 @@ def _other_gpus(result: Result) -> list[str]:
 
 _RULES: tuple[Callable[[Row], _Finding], ...] = (
     *(_communication, _input, _contention, _straggler, _unclear, _unexplained),
-    *(_hot_spot, _slow_link, _throttling),
+    *(_hot_spot, _slow_link, _throttling, _needless_recomputation),
     *(_launch_bound, _small_model, _lstm_off_cudnn, _xla_in_full_precision, _layout),
 )

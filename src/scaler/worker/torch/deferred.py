@@ -7,6 +7,7 @@ the rest, and the weights are still those that the factory's own initialisation 
 
 import contextlib
 import gc
+import mmap
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ aten = torch.ops.aten
 # over a large model. Smaller ones have the values that a plain build on the host gives.
 DRAWN_ON_DEVICE = 1 << 20
 OVERWRITES = {aten.uniform_, aten.normal_, aten.fill_, aten.zero_, aten.copy_}
+READS = {aten._local_scalar_dense, aten.item, aten.is_nonzero}
 UNINITIALISED = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty}
 
 Maker = Callable[[], Tensor]
@@ -71,8 +73,10 @@ class Recipe(TorchDispatchMode):
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if operator is aten._local_scalar_dense.default and isinstance(args[0], FakeTensor):
-            return self.maker(args[0])().item()
+        if operator.overloadpacket in READS and isinstance(args[0], FakeTensor):
+            values = self.maker(args[0])()
+            with _disable_current_modes():
+                return operator(values)
         result = operator(*args, **kwargs)
         results = pytree.tree_leaves(result)
         self.fakes += [weakref.ref(each) for each in results if isinstance(each, FakeTensor)]
@@ -172,9 +176,15 @@ class Recipe(TorchDispatchMode):
 
     def _real(self, view: _View, memory: dict[torch.UntypedStorage, Tensor]) -> Tensor:
         if view.storage not in memory:
-            size = view.storage.nbytes()
-            memory[view.storage] = torch.empty(size, dtype=torch.uint8, device=self._place)
+            memory[view.storage] = _allocate(view.storage.nbytes(), self._place)
         return memory[view.storage].view(view.dtype).as_strided(*view.geometry)
+
+
+def _allocate(size: int, place: torch.device) -> Tensor:
+    if place.type == "cpu" and size >= DRAWN_ON_DEVICE:
+        # The C library would keep each freed block, and so in the end as much as the whole model.
+        return torch.frombuffer(mmap.mmap(-1, size), dtype=torch.uint8)
+    return torch.empty(size, dtype=torch.uint8, device=place)
 
 
 @contextlib.contextmanager
@@ -204,6 +214,8 @@ def defer(factory: Callable[[], Any], place: torch.device) -> tuple[nn.Module, d
         raise NotDeferrable("it has lazy layers")
     if not all(isinstance(each, FakeTensor) for each in model.parameters()):
         raise NotDeferrable("it has weights that it did not make")
+    if any(map(has_hooks, model.parameters())):
+        raise NotDeferrable("its weights have hooks")
     makers = {name: recipe.maker(parameter) for name, parameter in model.named_parameters()}
     replace_parameters(model, lambda _, p: torch.empty(p.shape, dtype=p.dtype, device="meta"))
     _make_the_rest(model, recipe)
@@ -211,6 +223,10 @@ def defer(factory: Callable[[], Any], place: torch.device) -> tuple[nn.Module, d
     if any(isinstance(fake(), FakeTensor) for fake in recipe.fakes):
         raise NotDeferrable("it keeps tensors outside its modules' attributes")
     return model, makers
+
+
+def has_hooks(parameter: Tensor) -> bool:
+    return bool(parameter._backward_hooks or parameter._post_accumulate_grad_hooks)
 
 
 def _make_the_rest(model: nn.Module, recipe: Recipe) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from scaler.worker.spec import Job, assign_owners
-from scaler.worker.torch.device import Device, Stream, Wait
+from scaler.worker.torch.device import HALF_TYPES, Device, Stream, Wait
 from scaler.worker.torch.strategies.base import MB, Strategy
-from scaler.worker.torch.strategies.buckets import Bucket, Bucketed, Server, partition
+from scaler.worker.torch.strategies.buckets import Bucket, Bucketed, Server
 from scaler.worker.torch.strategies.device import DeviceServer
 
 # CUDA's autocast runs these in fp32, and the CPU's leaves them in the type of their input.
@@ -94,13 +94,18 @@ class Buckets(Bucketed):
         return Strategy.obstacles(self)
 
     def make_buckets(self) -> list[Bucket]:
-        is_compressed = self.trial.compression != "none"
-        runs = partition(self.parameters, self.trial.bucket_mb * MB)
-        return (
-            [Bucket(run, None, run[0].dtype) for run in runs]
-            if not is_compressed
-            else super().make_buckets()
-        )
+        """DDP's rule: last layers first, and a bucket is closed by the tensor that fills it."""
+        runs: list[list[nn.Parameter]] = []
+        room = 0.0
+        for parameter in reversed(self.parameters):
+            if room <= 0 or parameter.dtype != runs[-1][0].dtype:
+                room = self.trial.bucket_mb * MB if runs else MB
+                runs.append([])
+            runs[-1].append(parameter)
+            room -= parameter.nbytes
+        return [
+            Bucket(run, None, HALF_TYPES.get(self.trial.compression, run[0].dtype)) for run in runs
+        ]
 
     def exchange(self, bucket: Bucket) -> None:
         dist.all_reduce(bucket.wire)

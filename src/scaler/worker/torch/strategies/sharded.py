@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.utils._python_dispatch import _disable_current_modes
 
 from scaler.worker.torch.blocks import find_blocks, self_contained
+from scaler.worker.torch.deferred import has_hooks
 from scaler.worker.torch.device import HALF_TYPES
 from scaler.worker.torch.optimizers import clip_shares
 from scaler.worker.torch.strategies.base import Strategy
@@ -36,6 +37,8 @@ class Sharded(Strategy):
             yield f"FSDP cannot cut the scalar {name}. Give it the shape [1]"
         for odd in (*objective.sparse(), *filter(torch.is_complex, self.parameters)):
             yield f"FSDP reduces dense, real gradients, unlike {objective.names_of([odd])}'s. {fix}"
+        for hooked in filter(has_hooks, self.parameters):
+            yield f"FSDP would drop the hooks of {objective.names_of([hooked])}. {fix}"
         if len(types := {str(parameter.dtype) for parameter in self.parameters}) > 1:
             yield f"FSDP trains weights of one type, not {' and '.join(sorted(types))}. {fix}"
         if objective.spec.l1 or objective.spec.l2:
@@ -66,6 +69,7 @@ class Sharded(Strategy):
         self.parameters = self.objective.trainable()  # FSDP has replaced them
         # Plain tensors let an optimizer be fused, and spare each of its calls DTensor's checks.
         self._slices = {p: local for p in self.parameters if (local := _local(p).data).numel()}
+        self._first_step = False  # gradients may be held back until `update`, which checks them
         self._peers = self._mesh.get_group("shard")
 
     def _make_mesh(self) -> DeviceMesh:

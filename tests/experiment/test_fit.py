@@ -1,0 +1,115 @@
+"""`scaler fit`."""
+
+import json
+
+import pytest
+from rig import TESTS, specimen
+
+import scaler
+from scaler.errors import UsageError
+from scaler.experiment.fit import target_of
+from scaler.worker.estimate import PARTS
+
+WIDE = (*specimen("sharding:wide", width=1024, layers=8), "model.num_classes=1024")
+WIDE_BYTES = 4 * (8 * 1024 + 1024 + 8 * (1024 * 1024 + 1024))
+MISTRAL = {
+    **{"model_type": "mistral", "architectures": ["MistralForCausalLM"], "vocab_size": 32000},
+    **{"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
+    **{"num_attention_heads": 32, "num_key_value_heads": 8, "sliding_window": 4096},
+}
+
+
+@pytest.fixture(autouse=True)
+def in_the_tests_folder(monkeypatch):
+    monkeypatch.chdir(TESTS)
+
+
+def test_the_parts_the_bytes_sent_and_the_fewest_gpus(command):
+    grid = ("strategy=allreduce,fsdp", "gpus=4", "accumulate=2", "--memory", "110MiB")
+    replicated, sharded = json.loads(command("fit", *WIDE, *grid, "--format", "json"))
+    for row, share in ((replicated, 1), (sharded, 1 / 4)):
+        assert row["weights_bytes"] == row["optimizer_bytes"] == share * WIDE_BYTES
+        assert row["peak_memory_bytes"] == sum(row[f"{part}_bytes"] for part in PARTS)
+    assert (replicated["fits"], sharded["fits"]) == ("tight", "yes")
+    # One all-reduce for two steps; two gatherings and a reduction for each.
+    assert replicated["sent_bytes"] == pytest.approx(2 * 3 / 4 * WIDE_BYTES / 2)
+    assert sharded["sent_bytes"] == pytest.approx(3 * 3 / 4 * WIDE_BYTES)
+
+
+@pytest.mark.slow
+def test_the_largest_batch_is_the_last_that_is_yes():
+    size = int(scaler.fit(*WIDE, batch_size="max", memory="1GiB").batch_size[0])
+    rows = scaler.fit(*WIDE, batch_size=[size, size + 1, 2 * size], memory=2**30)
+    assert size > 1000 and list(rows.fits) == ["yes", "tight", "no"]
+
+
+@pytest.mark.slow
+def test_it_ends_with_the_fewest_gpus_and_says_what_it_cannot_tell(command):
+    text = command("fit", *WIDE, "strategy=fsdp", "gpus=1,4,8", "--memory", "80MiB")
+    assert text.endswith("custom fits on 4 GPUs, the fewest of those asked about.\n")
+    text = command("fit", *specimen("sharding:Routed"), "--device", "h100", status=1)
+    assert "depends on its tensors' values" in text and "fits is unknown" in text
+
+
+@pytest.mark.parametrize(
+    ("device", "memory", "message"),
+    [
+        (None, None, "either --device"),
+        ("A100", None, "Which: A100-40GB, A100-80GB"),
+        ("H10O", None, "Did you mean h100?"),
+        (None, "80", "Write it as 80GiB"),
+    ],
+)
+def test_the_device_must_be_plain(device, memory, message):
+    with pytest.raises(UsageError, match=message):
+        target_of(device, memory)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        ("model=fcn5", "batch_size=512"),
+        ("model=llama_tiny", "model.attention=eager", "batch_size=8"),
+        ("model=llama_tiny", "model.attention=eager", "batch_size=32", "checkpointing=full"),
+        (
+            "model=vit_b16",
+            "model.attention=eager",
+            "model.kwargs.num_hidden_layers=2",
+            "batch_size=8",
+        ),
+    ],
+    ids=str,
+)
+def test_the_estimate_beside_a_measured_peak_is_within_three_percent(simulated_rig, model):
+    grid = ("strategy=allreduce,ps_gpu,fsdp", "gpus=2", "precision=fp32", "preflight=false")
+    samples = simulated_rig.samples(
+        *model, *grid, "steps=1", "warmup_steps=2", "estimate_memory=true"
+    )
+    facts = {sample.settings["strategy"]: sample.measurement for sample in samples}
+    ratios = {name: m.estimated_memory_bytes / m.peak_memory_bytes for name, m in facts.items()}
+    print(ratios)
+    assert ratios == pytest.approx(dict.fromkeys(("allreduce", "ps_gpu", "fsdp"), 1), abs=0.03)
+
+
+@pytest.mark.slow
+def test_the_published_peaks_of_mistral(tmp_path):
+    """From foundation-model-stack/fms-acceleration: one A100, FlashAttention, batch 4."""
+    (tmp_path / "config.json").write_text(json.dumps(MISTRAL))
+    model = {"path": tmp_path, "seq_len": 4096, "lora_rank": [None, 16]}
+    rows = scaler.fit(
+        *("model=hf", "model.optimizer.factory=sharding:foreach_adamw", "strategy=independent"),
+        *("weights=bf16", "precision=bf16", "checkpointing=full", "batch_size=4"),
+        model=model,
+        device="A100-80GB",
+    )
+    print(rows.T)
+    assert list(rows.peak_memory_bytes) == pytest.approx([72.43e9, 26.70e9], rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_dry_run_on_known_hardware_shows_what_fits(cli, simulated_gpus):
+    simulated_gpus.set_memory_mb(200)
+    run = cli("model=mlp,fcn5", "batch_size=8192", "dry_run=true", env=simulated_gpus.env)
+    heading, small, large = (line.split() for line in run.stdout.splitlines()[:3])
+    assert [row[heading.index("fits")] for row in (small, large)] == ["yes", "no"]
