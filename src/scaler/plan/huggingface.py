@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -104,8 +105,8 @@ def _fetched(name: str) -> Path:
             "model=llama3_1b and model=llama3_8b need neither."
         ) from None
     except Exception as error:  # the library has many, and its HTTP client more
-        reason = str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(".")
+        reason = re.split(r"\.\s|\n| \(Request ID", str(error).strip())[0].rstrip(".")
         raise UsageError(
-            f"cannot fetch the config of {name} ({reason[:160]}). Check the name and the network, "
+            f"cannot fetch the config of {name} ({reason}). Check the name and the network, "
             f"{instead}."
         ) from None

@@ -21,7 +21,7 @@ LEFT_OUT = (
 
 
 def records(fits: Sequence[Fit]) -> list[dict[str, Scalar]]:
-    keys = list(dict.fromkeys([*ALWAYS, *SHARED, *_varying(fits)]))
+    keys = list(dict.fromkeys([*_shown(fits), *_varying(fits)]))
     return [
         {
             **{key: _setting(fit, key) for key in keys},
@@ -125,6 +125,12 @@ def _setting(fit: Fit, key: str) -> Scalar:
     return fit.trial.recorded.get(key)
 
 
+def _shown(fits: Sequence[Fit]) -> list[str]:
+    """The usual settings, and whatever makes the model another than its name says."""
+    changed = (key for fit in fits for key in fit.trial.recorded if key.startswith("model.kwargs."))
+    return [*ALWAYS, *SHARED, *dict.fromkeys(changed)]
+
+
 def _varying(fits: Sequence[Fit]) -> list[str]:
     keys = dict.fromkeys([*ALWAYS, *fits[0].trial.axes])
     return [key for key in keys if len({_setting(fit, key) for fit in fits}) > 1]
@@ -138,9 +144,7 @@ def _label(fit: Fit, keys: Sequence[str]) -> str:
 def _heading(fits: Sequence[Fit]) -> tuple[str, str]:
     target, varying = fits[0].target, _varying(fits)
     shared = [
-        k
-        for k in (*ALWAYS, *SHARED)
-        if k not in varying and len({_setting(f, k) for f in fits}) == 1
+        k for k in _shown(fits) if k not in varying and len({_setting(f, k) for f in fits}) == 1
     ]
     title = (
         f"Estimated memory of one GPU, on {printable(target.name)} ({memory(target.memory_bytes)})"
