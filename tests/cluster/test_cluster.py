@@ -91,6 +91,7 @@ def test_tensorflow_spans_two_nodes(two_nodes, tmp_path):
     assert len(verify_spanning(two_nodes, tmp_path, *model, "gpus=4")) == 1
 
 
+@pytest.mark.slow
 def test_a_wrong_token_and_a_dead_address(two_nodes, cli):
     wrong = cli(*on(two_nodes), env=two_nodes.env | {"RAY_AUTH_TOKEN": "0" * 64})
     assert wrong.returncode == 2

@@ -25,7 +25,7 @@ def in_the_tests_folder(monkeypatch):
 
 
 def test_the_parts_the_bytes_sent_and_the_fewest_gpus(command):
-    grid = ("strategy=allreduce,fsdp", "gpus=4", "accumulate=2", "--memory", "120MiB")
+    grid = ("strategy=allreduce,fsdp", "gpus=4", "accumulate=2", "--memory", "150MiB")
     replicated, sharded = json.loads(command("fit", *WIDE, *grid, "--format", "json"))
     for row, share in ((replicated, 1), (sharded, 1 / 4)):
         assert row["weights_bytes"] == row["optimizer_bytes"] == share * WIDE_BYTES

@@ -31,7 +31,10 @@ def test_it_is_measured(rig, name):
     brief = (*SMALL, "gpus=1", "strategy=allreduce", "steps=1", "warmup_steps=0")
     with rig.working_in(EXAMPLES):
         sample = rig.sample(*arguments(name), *brief)
-    assert (sample.status, sample.note) == ("ok", "")
+    assert sample.status == "ok"
+    assert (
+        sample.note.startswith("FLOPs are not counted") if name == "detector" else not sample.note
+    )
     if name == "language_model":
         assert sample.unit == "tokens" and "transformers" in sample.software
         assert 2 * 64 <= sample.measurement.units_per_step <= 2 * 128

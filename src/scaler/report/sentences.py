@@ -5,6 +5,7 @@ from scaler.report.wording import (
     devices,
     listed,
     printable,
+    variant,
 )
 from scaler.results.notes import Flag, joined
 from scaler.stats.advice import advise
@@ -48,7 +49,9 @@ def unmeasured(section: Section) -> list[str]:
     for (status, reason), rows in groups.items():
         counts: dict[str, list[str]] = {}
         for row in rows:
-            counts.setdefault(section.label(row), []).append(str(row.result.gpus))
+            counts.setdefault(variant(row.result, section.line_keys(row)), []).append(
+                str(row.result.gpus)
+            )
         labels: dict[str, list[str]] = {}
         for label, gpus in counts.items():
             noun = section.noun if gpus == ["1"] else f"{section.noun}s"

@@ -159,6 +159,7 @@ def test_nodes_reach_each_other_without_the_shells_proxy(inside, job, custom, va
 
 
 @pytest.mark.environment("horovod")
+@pytest.mark.slow
 def test_horovod_exchanges_nothing_on_one_device(rig, job, custom):
     data = job(*custom("plain"), "strategy=horovod", "gpus=1")
     function = "worker.tensorflow.probes:kinds_of_operation"

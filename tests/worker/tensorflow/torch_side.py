@@ -12,8 +12,8 @@ from torchvision.transforms import RandomResizedCrop
 
 from scaler.serial import revive
 from scaler.worker.spec import Job, locate
-from scaler.worker.torch.objective import build_objective
 from scaler.worker.torch.optimizers import make_optimizer
+from scaler.worker.torch.preparation import build_objective
 
 
 def size_and_work(data):

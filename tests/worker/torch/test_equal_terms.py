@@ -84,5 +84,6 @@ def test_a_window_holds_whole_bursts_of_the_decoders(rig, tmp_path):
     ],
 )
 def test_the_slow_layout_is_named_before_the_sweep(cli, simulated_gpus, overrides, is_warned):
-    run = cli("model=resnet50", *overrides, "dry_run=true", env=simulated_gpus.env)
+    dry = ("dry_run=true", "estimate_memory=false")
+    run = cli("model=resnet50", *overrides, *dry, env=simulated_gpus.env)
     assert ("Add layout=nchw" in run.stdout) == is_warned

@@ -207,7 +207,7 @@ def test_the_effective_batch_is_one_curve_and_is_shown(rig, summary, command):
         (3, 24),
     ]
     assert two["baseline_gpus"] == 1 and "not a multiple of the 16" in four["note"]
-    assert "examples/update" in command("report", rig.folder)
+    assert "examples/update" in command("report", rig.folder, "--details")
 
 
 def test_the_largest_batch_divides_the_effective_one(rig):

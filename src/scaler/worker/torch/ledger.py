@@ -99,5 +99,5 @@ def _bytes_sent(name: str, args: Any) -> float:
         return others * size(args[1])
     if "scatter" in name:
         return others * size(args[0])
-    passes = 2 if name.startswith("allreduce") else 1
+    passes = 2 if name.startswith("allreduce_") else 1
     return passes * size(args[0]) * others / (others + 1)
