@@ -111,6 +111,7 @@ def test_a_factory_that_cannot_be_found_stops_the_sweep_before_any_sample(rig):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 @pytest.mark.parametrize(
