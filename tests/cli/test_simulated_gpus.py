@@ -52,6 +52,18 @@ def test_the_main_job_on_eight_gpus(cli, simulated_gpus, tmp_path):
     assert_every_strategy_was_measured(run, tmp_path / "r", (1, 2, 4, 8))
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_llm_sweep_needs_less_memory_the_more_it_shards(cli, simulated_gpus, summary, tmp_path):
+    run = cli("+sweep=llm", "model=llama_tiny", "gpus=2,8", *BRIEFLY, env=simulated_gpus.env)
+    assert run.returncode == 0, run.stderr
+    rows = summary(tmp_path / "r")
+    peaks = {(row["strategy"], row["gpu"]): row["peak_memory_bytes"] for row in rows}
+    print(peaks, [row["estimated_memory_bytes"] for row in rows])
+    assert all(row["unit"] == "tokens" and row["estimated_memory_bytes"] for row in rows)
+    assert peaks["allreduce", 8] > peaks["fsdp", 2] > peaks["zero2", 8] > peaks["fsdp", 8]
+
+
 def test_the_main_job_with_a_small_model(cli, simulated_gpus, tmp_path):
     smaller = ("model=mlp", f"strategy={','.join(STRATEGIES)}", "gpus=2")
     run = cli("+sweep=inception", *BRIEFLY, *smaller, env=simulated_gpus.env)

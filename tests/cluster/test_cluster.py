@@ -86,6 +86,13 @@ def test_every_strategy_spans_two_nodes_of_two_devices(two_nodes, tmp_path):
 
 
 @pytest.mark.slow
+def test_sharding_spans_two_nodes_and_hsdp_shards_within_each(two_nodes, tmp_path):
+    grid = ("strategy=zero2,fsdp,hsdp", "gpus=4")
+    trials = verify_spanning(two_nodes, tmp_path, *specimen("plain"), *grid)
+    assert [sum(rank["state_elements"] for rank in ranks) for ranks in trials] == [484, 484, 968]
+
+
+@pytest.mark.slow
 def test_tensorflow_spans_two_nodes(two_nodes, tmp_path):
     model = ("model=mlp", "model.optimizer.name=sgd", "framework=tensorflow")
     assert len(verify_spanning(two_nodes, tmp_path, *model, "gpus=4")) == 1

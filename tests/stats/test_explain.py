@@ -1,9 +1,12 @@
 """The split of a step's time, its bottleneck, and advice."""
 
+import dataclasses
+
 import pytest
-from records import around, one, trial, write
+from records import around, one, trial, unmeasured, write
 
 from scaler.results.sample import GpuTelemetry
+from scaler.settings import Traits
 from scaler.stats.diagnosis import PARTS
 
 REAL = {"data": "imagefolder", "data.path": "/images", "data.workers": 2}
@@ -135,3 +138,34 @@ def test_advice_does_not_propose_what_the_table_holds(tmp_path, command):
         "report", write(tmp_path, poorly_scaling(**hot), stepping(110, 4, strategy="nccl"))
     )
     assert "hot spot" in " ".join(text.split()) and "strategy=ps_gpu,allreduce" not in text
+
+
+def test_a_sharded_trial_is_split_by_its_own_controls_and_gets_its_own_levers(
+    tmp_path, summary, command
+):
+    control = {"strategy": "fsdp_alone", "strategy.shard_size": 4}
+    folder = write(
+        tmp_path,
+        explained(10, 10, 12),
+        *(
+            stepping(100, 1, **control),
+            stepping(102, 4, **control),
+            stepping(160, 4, strategy="fsdp"),
+        ),
+        stepping(50, 4, **control | {"strategy.shard_size": 2}),
+    )
+    assert one(summary(folder), strategy="fsdp")["communication_ms"] == pytest.approx(58)
+    advice = " ".join(command("report", folder).partition("Advice")[2].split())
+    assert "strategy=fsdp,zero2" in advice and "accumulate" not in advice
+
+
+def test_checkpointing_with_room_to_spare_is_advised_against(tmp_path, command):
+    facts = {"machine": {"device": "NVIDIA L4"}, "measured": {"peak_memory_bytes": 2**31}}
+    text = command("report", write(tmp_path, stepping(50, 1, checkpointing="full", **facts)))
+    assert "checkpointing=full,selective" in text
+
+
+def test_where_every_row_ran_out_of_memory_the_levers_are_named(tmp_path, command):
+    (sample,) = unmeasured("oom", "no room", gpus=8)
+    text = command("report", write(tmp_path, [dataclasses.replace(sample, traits=Traits())]))
+    assert "Try strategy=fsdp, checkpointing=full" in " ".join(text.split())

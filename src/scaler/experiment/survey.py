@@ -13,6 +13,7 @@ from scaler.errors import UsageError
 from scaler.hardware.placement import place
 from scaler.node.agent import Answer, Question
 from scaler.node.servers import imports_of
+from scaler.plan.huggingface import INSTALL
 from scaler.plan.trial import Trial
 from scaler.serial import Scalar, revive
 from scaler.worker.spec import Runtime
@@ -115,6 +116,9 @@ class Surveyor:
                 raise UsageError(
                     f"the model imports {module}. {self._install_in(borrowed, runtime)}"
                 )
+        lacking = [module for module in ("transformers", "peft") if found.get(module, {}) is None]
+        if lacking and trial.settings.model.config:
+            raise UsageError(f"{self._node.name} lacks {lacking[0]}. Run there: {INSTALL}")
         return {name: version for each in found.values() for name, version in (each or {}).items()}
 
     def _install_in(self, environment: str | None, runtime: Runtime) -> str:

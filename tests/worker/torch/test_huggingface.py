@@ -1,6 +1,7 @@
 """Models of `transformers`, from configs that need no network."""
 
 import json
+import sys
 
 import pytest
 from planned import gpus, trials
@@ -110,6 +111,11 @@ def test_what_only_transformers_can_tell_is_refused_before_ray_starts(
 ):
     run = cli("model=gpt2", *options, "cluster=ray", "cluster.address=127.0.0.1:9")
     assert run.returncode == 2 and message in run.stderr and not list(tmp_path.iterdir())
+
+
+def test_without_the_extra_the_error_gives_the_install_command(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)  # this is how Python marks a module as absent
+    assert "pip install transformers peft" in command("model=gpt2", "model.lora_rank=2", status=2)
 
 
 def test_the_llm_sweep_shrinks_its_model_only_on_cpus(command):
