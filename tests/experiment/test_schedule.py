@@ -88,3 +88,16 @@ def test_the_forecast_takes_an_untried_trial_for_an_average_one():
         tally.rounds.add(0)
         forecast.update(tally)
     assert (forecast.samples, forecast.seconds) == (7, (2 * 2 + 2 * 10 + 3 * 6) / 2)
+
+
+@pytest.mark.parametrize(
+    ("status", "note", "is_retried"),
+    [
+        ("oom", "no room", False),
+        ("oom", "no room; shared: another program held 9.0 GiB of a GPU", True),
+        ("skipped", "the strategy does not apply model.clip_grad_norm", True),
+    ],
+)
+def test_a_resumed_sweep_tries_again_what_may_now_work(status, note, is_retried):
+    (trial,) = trials("model=mlp", "samples=1")
+    assert Tally.resume(trial, "measure", [sample(status, note)]).missing == is_retried
