@@ -1,15 +1,19 @@
 """Models and probes for sharding. Only ranks import this."""
 
 import dataclasses
+import functools
 import resource
 
 import torch
+import torchvision
 from torch import nn
 from torch._C._distributed_c10d import HashStore
+from torch.utils.checkpoint import checkpoint
 
 from scaler.serial import revive
 from scaler.settings import Settings
 from scaler.worker.spec import Job
+from scaler.worker.torch.blocks import find_blocks
 from scaler.worker.torch.deferred import defer
 from scaler.worker.torch.group import pretend
 from scaler.worker.torch.training import Training
@@ -96,6 +100,51 @@ class Overflowing(nn.Linear):
         if self.calls == 2 and torch.is_autocast_enabled("cpu") and torch.distributed.get_rank():
             bias.register_hook(lambda gradient: gradient.index_fill(0, torch.tensor(0), torch.inf))
         return nn.functional.linear(inputs, self.weight, bias)
+
+
+def depthwise():
+    return nn.Sequential(nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 3, groups=8), nn.Flatten())
+
+
+class Recomputing(nn.Sequential):
+    def __init__(self, reentrant):
+        super().__init__(nn.Linear(8, 8), Block(8), nn.Linear(8, 4))
+        self.reentrant = reentrant
+
+    def forward(self, inputs):
+        return self[2](checkpoint(self[1], self[0](inputs), use_reentrant=self.reentrant))
+
+
+@functools.cache
+def _table():
+    return torch.arange(8.0)
+
+
+def cached():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 4))
+    model.register_forward_pre_hook(lambda _, inputs: inputs[0] + _table())
+    model.register_buffer("table", _table())
+    return model
+
+
+def sized_by_a_tensor():
+    return wide(1024, int(torch.tensor([2, 6]).sum()))
+
+
+def tagged():
+    model = Tied()
+    model.table.weight.rate = 0.1
+    return model
+
+
+def by_tag(parameters):
+    (tagged,) = (parameter for parameter in parameters if hasattr(parameter, "rate"))
+    return torch.optim.SGD(parameters, tagged.rate)
+
+
+def blocks_of_resnet():
+    with torch.device("meta"):
+        return len(find_blocks(torchvision.models.resnet50(), None))
 
 
 def mean_square(outputs, targets):

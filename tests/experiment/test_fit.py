@@ -25,8 +25,9 @@ def in_the_tests_folder(monkeypatch):
 
 
 def test_the_parts_the_bytes_sent_and_the_fewest_gpus(command):
+    model = (*specimen("sharding:sized_by_a_tensor"), "model.num_classes=1024")
     grid = ("strategy=allreduce,fsdp", "gpus=4", "accumulate=2", "--memory", "150MiB")
-    replicated, sharded = json.loads(command("fit", *WIDE, *grid, "--format", "json"))
+    replicated, sharded = json.loads(command("fit", *model, *grid, "--format", "json"))
     for row, share in ((replicated, 1), (sharded, 1 / 4)):
         assert row["weights_bytes"] == row["optimizer_bytes"] == share * WIDE_BYTES
         assert row["peak_memory_bytes"] == sum(row[f"{part}_bytes"] for part in PARTS)
@@ -41,6 +42,14 @@ def test_the_largest_batch_is_the_last_that_is_yes():
     size = int(scaler.fit(*WIDE, batch_size="max", memory="1GiB").batch_size[0])
     rows = scaler.fit(*WIDE, batch_size=[size, size + 1, 2 * size], memory=2**30)
     assert size > 1000 and list(rows.fits) == ["yes", "tight", "no"]
+    row = scaler.fit(*WIDE, batch_size="max", effective_batch_size=2**16, memory="1GiB").iloc[0]
+    assert size / 4 < row.batch_size <= size and row.batch_size * row.accumulate == 2**16
+
+
+@pytest.mark.slow
+def test_a_parameter_may_be_unused_if_the_user_says_so():
+    rows = scaler.fit(*specimen("unused"), "model.unused_parameters=false,true", device="L4")
+    assert list(rows.fits) == ["unknown", "yes"]
 
 
 @pytest.mark.slow

@@ -103,8 +103,6 @@ def _request(trial: Trial, target: Target | None) -> Request:
     if not (target and trial.wants_max_batch):
         return Request(Job(settings, hosts, (), "lo", 0, 0, 1, "", ""))
     share = (settings.effective_batch_size or 0) // settings.gpus
-    # Under effective_batch_size, gradients are held through a forward pass.
-    settings = dataclasses.replace(settings, accumulate=2) if share else settings
     limit = min(share or trial.options.max_batch_size, trial.options.max_batch_size)
     return Request(Job(settings, hosts, (), "lo", 0, 0, 1, "", ""), target.room, limit)
 

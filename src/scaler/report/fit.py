@@ -122,6 +122,8 @@ def _levers(fit: Fit) -> str:
 def _setting(fit: Fit, key: str) -> Scalar:
     if key == "batch_size" and fit.estimate.peak_bytes:
         return fit.estimate.batch_size
+    if key == "accumulate" and fit.estimate.peak_bytes:
+        return fit.estimate.accumulate
     return fit.trial.recorded.get(key)
 
 

@@ -63,9 +63,9 @@ def _float(table: Table, caption: str, notes: Sequence[str] = ()) -> str:
     alignment = "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{_escaped(caption)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
+        rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
         r"\toprule",
         _line(_escaped(column.heading) for column in table.columns),
         r"\midrule",

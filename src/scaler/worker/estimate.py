@@ -28,6 +28,7 @@ class Estimate:
     batch_size: int
     parts: Mapping[str, int] = field(default_factory=dict)  # bytes at the peak, under PARTS
     sent_bytes: int | None = None  # by one device in one step
+    accumulate: int | None = None  # with this batch
     problem: str | None = None  # why there are no figures
     is_unsupported: bool = False  # a real trial would be skipped for that reason too
 

@@ -119,6 +119,30 @@ def test_flops_leave_out_recomputation_and_do_not_depend_on_the_strategy(rig):
     assert {s.measurement.flops_per_example for s in rig.samples(*TIED, *grid)} == {3 * products}
 
 
+@pytest.mark.parametrize(
+    ("model", "flops"),
+    [  # The first layer's input needs no gradient.
+        (specimen("sharding:depthwise", "[3,4,4]"), 2 * (2 * 16 * 24) + 3 * (2 * 4 * 72)),
+        (specimen("sharding:Recomputing", reentrant=False), 2 * 128 + 3 * (512 + 64)),
+        (specimen("sharding:Recomputing", reentrant=True), 2 * 128 + 3 * (512 + 64)),
+    ],
+)
+def test_flops_of_grouped_convolutions_and_of_a_models_own_checkpoints(rig, model, flops):
+    assert rig.sample(*model, "steps=1").measurement.flops_per_example == flops
+
+
+def test_the_blocks_of_every_stage_are_found(rig):
+    assert rig.call("torch", "sharding:blocks_of_resnet") == 16
+
+
+def test_a_factorys_caches_and_its_notes_on_parameters_survive_sharding(rig):
+    assert rig.sample(*specimen("sharding:cached"), "strategy=fsdp", "steps=1").status == "ok"
+    model = [word for word in TIED if "optimizer" not in word]
+    own = ("model.factory=sharding:tagged", "model.optimizer.factory=sharding:by_tag")
+    half = ("weights=bf16", "precision=bf16")
+    assert rig.sample(*model, *own, *half, "strategy=fsdp", "steps=1").status == "ok"
+
+
 def test_a_row_says_why_its_flops_are_unknown(rig):
     sample = rig.sample(*specimen("sharding:Routed"), "steps=1")
     assert sample.measurement.flops_per_example is None

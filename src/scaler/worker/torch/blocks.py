@@ -31,6 +31,13 @@ def find_blocks(model: nn.Module, names: Sequence[str] | None) -> list[nn.Module
     else:
         lists = [m for m in model.modules() if isinstance(m, nn.ModuleList | nn.Sequential)]
         found = list(_members(max(lists, key=_size))) if lists else []
+        # A network of several stages has a list for each, with blocks of the same class.
+        if own := {
+            type(b).__name__ for b in found if not type(b).__module__.startswith("torch.nn.")
+        }:
+            found = list(dict.fromkeys([*found, *_outermost(model, own)]))
+            inner = {module for block in found for module in block.modules() if module is not block}
+            found = [block for block in found if block not in inner]
     return [block for block in dict.fromkeys(found) if _size(block)]
 
 
@@ -62,7 +69,7 @@ def self_contained(model: nn.Module, blocks: Sequence[nn.Module]) -> list[nn.Mod
     return [b for b in blocks if all(everywhere[p] == count for p, count in uses(b).items())]
 
 
-def recompute(blocks: Sequence[nn.Module], mode: str) -> None:
+def recompute(model: nn.Module, blocks: Sequence[nn.Module], mode: str) -> None:
     """Checkpoint each block in place, so that it keeps its name, class and hooks."""
     options: dict[str, Any] = {"use_reentrant": False}
     if mode == "selective":
@@ -71,4 +78,13 @@ def recompute(blocks: Sequence[nn.Module], mode: str) -> None:
             checkpoint.create_selective_checkpoint_contexts, kept
         )
     for block in blocks:
-        block.forward = functools.partial(checkpoint.checkpoint, block.forward, **options)
+        block.forward = functools.partial(_checkpointed, block.forward, options)
+    for config in (getattr(module, "config", None) for module in model.modules()):
+        if config is not None and getattr(config, "use_cache", False):
+            config.use_cache = False  # a block would add to the cache twice, as transformers knows
+
+
+def _checkpointed(forward: Any, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+    # The caller may add to a list that it passed, as DenseNet does, before the block runs again.
+    args = tuple(list(arg) if type(arg) is list else arg for arg in args)
+    return checkpoint.checkpoint(forward, *args, **options, **kwargs)

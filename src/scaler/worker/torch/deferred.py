@@ -6,6 +6,7 @@ the rest, and the weights are still those that the factory's own initialisation 
 """
 
 import contextlib
+import functools
 import gc
 import mmap
 import weakref
@@ -62,9 +63,9 @@ class _Step:
 
 
 class Recipe(TorchDispatchMode):
-    def __init__(self, place: torch.device) -> None:
+    def __init__(self, place: torch.device, is_exact: bool) -> None:
         super().__init__()
-        self._place = place
+        self._place, self._is_exact = place, is_exact
         self._steps: list[_Step] = []
         self._known: set[torch.UntypedStorage] = set()
         self.fakes: list[weakref.ref[Tensor]] = []
@@ -119,7 +120,7 @@ class Recipe(TorchDispatchMode):
     def _dice(
         self, operator: Any, kwargs: Any, results: list[Any]
     ) -> tuple[torch.Generator, Tensor] | None:
-        if torch.Tag.nondeterministic_seeded not in operator.tags:
+        if torch.Tag.nondeterministic_seeded not in operator.tags or not self._is_exact:
             return None
         generator = torch.default_generator
         if self._place.type == "cuda" and results[0].numel() >= DRAWN_ON_DEVICE:
@@ -193,8 +194,12 @@ def fake_tensors() -> Iterator[None]:
 
     def swap(old: Tensor, new: Tensor) -> None:
         """`Module.to` swaps fake parameters, which fails since PyTorch holds weak references."""
-        old.data = new.data
+        if isinstance(old, FakeTensor):
+            old.data = new.data
+        else:
+            real_swap(old, new)
 
+    real_swap = torch.utils.swap_tensors
     with (
         mock.patch.object(torch.utils, "swap_tensors", swap),
         FakeTensorMode(allow_non_fake_inputs=True),
@@ -202,12 +207,27 @@ def fake_tensors() -> Iterator[None]:
         yield
 
 
-def defer(factory: Callable[[], Any], place: torch.device) -> tuple[nn.Module, dict[str, Maker]]:
+def defer(
+    factory: Callable[[], Any], place: torch.device, is_exact: bool = True
+) -> tuple[nn.Module, dict[str, Maker]]:
     """The model with its parameters on the meta device, and by name a maker of each.
 
-    Raises whatever the factory does when its tensors have no values.
+    Unless it `is_exact`, no time is spent on giving the random values that a plain build gives.
     """
-    recipe = Recipe(place)
+    recipe = Recipe(place, is_exact)
+    try:
+        return _record(factory, recipe)
+    except Exception as error:  # a fault of the factory's own will come again in a plain build
+        cause = str(error) if isinstance(error, NotDeferrable) else "it needs its tensors' values"
+    # A plain build must not be handed the fake tensors that this one has left in caches.
+    cache_type = type(functools.cache(len))
+    for each in gc.get_objects():
+        if type(each) is cache_type:
+            each.cache_clear()
+    raise NotDeferrable(cause)
+
+
+def _record(factory: Callable[[], Any], recipe: Recipe) -> tuple[nn.Module, dict[str, Maker]]:
     with fake_tensors(), recipe:
         model = factory()
     if not isinstance(model, nn.Module) or any(map(nn.parameter.is_lazy, model.parameters())):
@@ -217,12 +237,28 @@ def defer(factory: Callable[[], Any], place: torch.device) -> tuple[nn.Module, d
     if any(map(has_hooks, model.parameters())):
         raise NotDeferrable("its weights have hooks")
     makers = {name: recipe.maker(parameter) for name, parameter in model.named_parameters()}
-    replace_parameters(model, lambda _, p: torch.empty(p.shape, dtype=p.dtype, device="meta"))
+    replace_parameters(model, lambda _, parameter: blank(parameter))
     _make_the_rest(model, recipe)
     gc.collect()
     if any(isinstance(fake(), FakeTensor) for fake in recipe.fakes):
         raise NotDeferrable("it keeps tensors outside its modules' attributes")
     return model, makers
+
+
+def blank(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+
+def attributes_of(parameter: Tensor) -> dict[str, Any]:
+    """What a factory has noted on it, as some do for their optimizer's groups."""
+    own = _fake_attributes() if isinstance(parameter, FakeTensor) else ()
+    return {name: value for name, value in vars(parameter).items() if name not in own}
+
+
+@functools.cache
+def _fake_attributes() -> set[str]:
+    with _disable_current_modes(), FakeTensorMode():
+        return set(vars(nn.Parameter(torch.empty(1))))
 
 
 def has_hooks(parameter: Tensor) -> bool:
@@ -244,7 +280,9 @@ def replace_parameters(model: nn.Module, change: Callable[[str, nn.Parameter], T
         old: nn.Parameter(change(name, old), old.requires_grad)
         for name, old in model.named_parameters()
     }
+    for old, parameter in new.items():
+        vars(parameter).update(attributes_of(old))
     for module in model.modules():
-        for name, old in list(module._parameters.items()):
-            if old is not None:
-                setattr(module, name, new[old])
+        for name, held in list(module._parameters.items()):
+            if held is not None:
+                setattr(module, name, new[held])

@@ -15,8 +15,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from scaler.worker.estimate import PARTS
 
 GRANULE = 512  # CUDA's caching allocator rounds every request up to this
-# These work in place and allocate nothing, and some have no rule for fake tensors.
-IN_PLACE = ("_fused_", "uniform_", "normal_")
 
 
 class Ledger(TorchDispatchMode):
@@ -27,7 +25,6 @@ class Ledger(TorchDispatchMode):
         self.events: list[tuple[int, int]] = []
         self.sent = 0.0
         self.part = "temporaries"  # of what is allocated now
-        self.is_building = True
         self.is_paused = False
         self._numbers: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = (
             weakref.WeakKeyDictionary()
@@ -41,10 +38,10 @@ class Ledger(TorchDispatchMode):
         if DTensor in types:
             return NotImplemented  # it comes back as operations on the local tensors
         name = operator.overloadpacket.__name__
-        if name.startswith(IN_PLACE) and name.endswith("_"):
-            return args[0] if operator._schema.returns else None
-        if name == "_local_scalar_dense" and self.is_building:
-            return 0  # an initialiser asks whether it must draw again
+        if name.startswith("_fused_") and name.endswith("_"):
+            return (
+                None  # an optimizer that allocates nothing, and may have no rule for fake tensors
+            )
         if operator.namespace == "c10d":
             self.sent += _bytes_sent(name, args)
         result = operator(*args, **(kwargs or {}))

@@ -21,17 +21,23 @@ from scaler.worker.torch.strategies.device import DeviceServer
 IN_FP32 = ("layer_norm", "group_norm", "softmax", "log_softmax")
 
 
-def imitate_cuda(job: Job) -> None:
+def imitate_cuda() -> None:
     functional.scaled_dot_product_attention = _fused(functional.scaled_dot_product_attention)
     functional.dropout = _dropout
     for name in IN_FP32:
         setattr(functional, name, _in_fp32(getattr(functional, name)))
-    if job.trial.model.config:
-        # Given fake tensors, transformers cannot see that no sequences are packed together. It
-        # would then build a mask and copy the keys, which a real step does not.
-        masks: Any = sys.modules.get("transformers.masking_utils")
-        if masks:
-            masks.find_packed_sequence_indices = lambda *_: None
+
+
+def imitate_real_run(strategy: Strategy) -> None:
+    """The part of that which has to wait until the model and its optimizer are made."""
+    # Given fake tensors, transformers cannot see that no sequences are packed together. It would
+    # then build a mask and copy the keys, which a real step does not.
+    masks: Any = sys.modules.get("transformers.masking_utils")
+    if masks:
+        masks.find_packed_sequence_indices = lambda *_: None
+    for group in (group for optimizer in strategy.optimizers for group in optimizer.param_groups):
+        if group.get("foreach", False) is None and not group.get("fused"):
+            group["foreach"] = True  # this is the default on GPUs, and it needs more memory
 
 
 def _fused(attention: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -4,18 +4,20 @@ import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch._guards import active_fake_mode
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.utils._python_dispatch import _disable_current_modes
 
 from scaler.settings import Settings
 from scaler.worker.spec import Job, Mistake, Unsupported, locate
 from scaler.worker.torch import inspection
 from scaler.worker.torch.blocks import find_blocks, recompute
-from scaler.worker.torch.deferred import Maker, NotDeferrable, defer, replace_parameters
+from scaler.worker.torch.deferred import Maker, NotDeferrable, blank, defer, replace_parameters
 from scaler.worker.torch.device import Device
 from scaler.worker.torch.group import join_group
 from scaler.worker.torch.objective import Objective, seed_everything
@@ -57,7 +59,7 @@ def prepare(job: Job, device: Device, open_feed: Callable[[Job, Device], Feed]) 
     if trial.checkpointing != "none":
         if not (blocks := find_blocks(objective.model, trial.model.blocks)):
             raise Unsupported("the model has no list of blocks to checkpoint. Set model.blocks")
-        recompute(blocks, trial.checkpointing)
+        recompute(objective.model, blocks, trial.checkpointing)
     return Prepared(objective, feed, kind(objective, job, device), lstm_kernel, plain)
 
 
@@ -82,7 +84,7 @@ def build_objective(trial: Settings, place: torch.device, whole: bool = True) ->
         _halve(model)
     objective = Objective(model, spec)
     if whole and makers:
-        replace_parameters(model, lambda name, blank: makers[name]().to(blank.dtype).contiguous())
+        replace_parameters(model, lambda name, old: makers[name]().to(old.dtype).contiguous())
     if whole:
         objective.to(place)
     else:
@@ -108,12 +110,13 @@ def _build(
         if spec.config
         else functools.partial(function, **spec.kwargs)
     )
-    if wants_deferral and not active_fake_mode():
+    if active_fake_mode():
+        return *_outline(factory), None
+    if wants_deferral:
         seed_everything(trial.seed)
         try:
             return *defer(factory, place if place.type == "cuda" else CPU), None
-        except Exception as error:  # a fault of the factory's own is raised again below
-            cause = error if isinstance(error, NotDeferrable) else "it needs its tensors' values"
+        except NotDeferrable as cause:
             remark = (
                 f"each rank built the whole model on the host before sharding it, since {cause}"
             )
@@ -121,16 +124,37 @@ def _build(
     return factory(), {}, remark
 
 
+def _outline(factory: Callable[[], Any]) -> tuple[object, dict[str, Maker]]:
+    """For `scaler fit`. The factory runs outside it, so that it can read values and files."""
+    with _disable_current_modes():
+        try:
+            model = defer(factory, CPU, is_exact=False)[0]
+        except NotDeferrable:
+            try:
+                with torch.device("meta"):
+                    model = factory()
+            except Exception:  # only a plain build is left, though it takes real memory
+                model = factory()
+        if not isinstance(model, nn.Module):
+            return model, {}
+        replace_parameters(model, lambda _, parameter: blank(parameter))
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            module._buffers[name] = torch.empty(buffer.shape, dtype=buffer.dtype)
+    return model, {
+        name: functools.partial(torch.empty, parameter.shape, dtype=parameter.dtype)
+        for name, parameter in model.named_parameters()
+    }
+
+
 def _halve(model: nn.Module) -> None:
     """`weights=bf16`. LoRA's adapters stay as they are, and so do norms with running statistics."""
     norms = (module for module in model.modules() if isinstance(module, _NormBase))
     kept = {parameter for norm in norms for parameter in norm.parameters()}
 
-    def halved(name: str, parameter: nn.Parameter) -> Tensor:
-        is_kept = parameter in kept or "lora_" in name or not parameter.is_floating_point()
-        return parameter.data if is_kept else parameter.data.to(torch.bfloat16)
-
-    replace_parameters(model, halved)
+    for name, parameter in model.named_parameters():
+        if parameter.is_floating_point() and parameter not in kept and "lora_" not in name:
+            parameter.data = parameter.data.to(torch.bfloat16)
 
 
 def settle_shapes(objective: Objective, trial: Settings, batch: Nest) -> None:

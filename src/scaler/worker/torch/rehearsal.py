@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,15 +15,16 @@ from torch.distributed.tensor._sharding_prop import ShardingPropagator
 from torch.utils._python_dispatch import _disable_current_modes
 
 from scaler.worker.estimate import Estimate, Request
-from scaler.worker.spec import Job, Mistake, Unsupported
+from scaler.worker.spec import Job, Mistake, Unsupported, locate
 from scaler.worker.torch import mistakes
 from scaler.worker.torch.deferred import fake_tensors
 from scaler.worker.torch.device import Device
 from scaler.worker.torch.flops import reason_of
 from scaler.worker.torch.group import pretend
 from scaler.worker.torch.ledger import Ledger
-from scaler.worker.torch.likeness import Imagined, imitate_cuda
+from scaler.worker.torch.likeness import Imagined, imitate_cuda, imitate_real_run
 from scaler.worker.torch.preparation import Prepared, prepare
+from scaler.worker.torch.strategies.buckets import Bucketed
 from scaler.worker.torch.training import open_feed
 from scaler.worker.torch.workloads import feeds
 from scaler.worker.torch.workloads.nests import map_tensors
@@ -34,10 +36,14 @@ def rehearse(request: Request) -> Estimate:
     job = _simplified(request.job)
     try:
         with mistakes.explained(job.trial), _on_fake_tensors(job) as ledger:
-            rehearsal = _Rehearsal(job, ledger)
+            rehearsal = _Rehearsal(job, ledger, request.job.trial.model.unused_parameters)
             if request.room is None:
                 return rehearsal.estimate(job.trial.batch_size)
-            return largest_batch(rehearsal.estimate, request.room, request.largest)
+            largest = largest_batch(rehearsal.estimate, request.room, request.largest)
+            if not (share := (job.trial.effective_batch_size or 0) // job.trial.gpus):
+                return largest
+            sizes = range(1, largest.batch_size + 1)
+            return rehearsal.estimate(max(size for size in sizes if share % size == 0))
     except (Unsupported, Mistake) as error:
         is_unsupported = isinstance(error, Unsupported)
         return Estimate(job.trial.batch_size, problem=str(error), is_unsupported=is_unsupported)
@@ -63,7 +69,11 @@ def _on_fake_tensors(job: Job) -> Iterator[Ledger]:
     torch.set_num_threads(1)
     gc.disable()  # a collection would free tensors at another moment than in a real step
     pretend(HashStore(), 0, max(job.trial.gpus, job.shards))
-    imitate_cuda(job)
+    imitate_cuda()
+    if not torch._C._dispatch_has_kernel_for_dispatch_key("c10d::allreduce_", "Meta"):
+        importlib.import_module("torch.distributed._tools.fake_collectives")
+    for path in job.trial.own_functions.values():
+        locate(path)  # tensors that a module makes as it is imported are the host's
     ledger = Ledger()
     resize = torch.UntypedStorage.resize_
     propagate = ShardingPropagator._propagate_tensor_meta_non_cached
@@ -101,13 +111,15 @@ def _fake_feed(job: Job, device: Device) -> feeds.Feed:
 
 
 class _Rehearsal:
-    def __init__(self, job: Job, ledger: Ledger) -> None:
+    def __init__(self, job: Job, ledger: Ledger, may_miss: bool) -> None:
         self._job, self._ledger, self._device = job, ledger, Imagined(job)
         prepared: Prepared = prepare(job, self._device, _fake_feed)
         self._objective, self._strategy = prepared.objective, prepared.strategy
         del prepared  # each estimate has a batch of its own
         gc.collect()
-        ledger.is_building = False
+        imitate_real_run(self._strategy)
+        self._may_miss = may_miss
+        self._strategy._first_step &= not may_miss
         self._watch()
         self._sent_in_last_step = self._train(
             job.trial.batch_size, 1
@@ -122,6 +134,8 @@ class _Rehearsal:
 
         def label_and_update() -> None:
             ledger.label("gradients", (parameter.grad for parameter in strategy.parameters))
+            if self._may_miss and isinstance(strategy, Bucketed):
+                strategy._send_the_rest()
             update()
 
         self._objective.register_forward_pre_hook(functools.partial(enter, "activations"))
@@ -129,7 +143,10 @@ class _Rehearsal:
         strategy.update = label_and_update  # type: ignore[method-assign]
 
     def estimate(self, batch_size: int) -> Estimate:
-        ledger, strategy, steps = self._ledger, self._strategy, self._job.trial.accumulate
+        ledger, strategy, trial = self._ledger, self._strategy, self._job.trial
+        steps = (
+            -(-(trial.effective_batch_size or 0) // (trial.gpus * batch_size)) or trial.accumulate
+        )
         start = len(ledger.events)
         # Every step of an update but the last is like its first.
         sent_in_first = self._train(batch_size, min(steps, 2)) - self._sent_in_last_step
@@ -145,7 +162,7 @@ class _Rehearsal:
             )
         ledger.label("weights", (*self._objective.parameters(), *self._objective.buffers()))
         sent = ((steps - 1) * sent_in_first + self._sent_in_last_step) / steps
-        return Estimate(batch_size, ledger.peak_since(start), round(sent))
+        return Estimate(batch_size, ledger.peak_since(start), round(sent), steps)
 
     def _train(self, batch_size: int, steps: int) -> float:
         """One update. Returns the bytes that it sent."""

@@ -13,8 +13,9 @@ from torch.distributed.tensor import DTensor
 from torch.nn.modules.batchnorm import _NormBase
 from torch.utils._python_dispatch import _disable_current_modes
 
+from scaler.worker.spec import Unsupported
 from scaler.worker.torch.blocks import find_blocks, self_contained
-from scaler.worker.torch.deferred import has_hooks
+from scaler.worker.torch.deferred import attributes_of, has_hooks
 from scaler.worker.torch.device import HALF_TYPES
 from scaler.worker.torch.optimizers import clip_shares
 from scaler.worker.torch.strategies.base import Strategy
@@ -47,8 +48,11 @@ class Sharded(Strategy):
     def set_up(self) -> None:
         model = self.objective.model
         self.transport = "none" if self.trial.strategy.traits.control else self.device.transport
+        if self.trial.strategy.traits.control and not _pretence_gives_values(self.device.place):
+            raise Unsupported("the control of a sharded strategy needs a later PyTorch")
         self._mesh, policy = self._make_mesh(), self._policy()
         self._blocks = self_contained(model, find_blocks(model, self.trial.model.blocks))
+        noted = {name: attributes_of(p) for name, p in model.named_parameters()}
         if not self._blocks:
             self.remarks.add(ONE_UNIT)
         for block in self._blocks:
@@ -66,6 +70,8 @@ class Sharded(Strategy):
         if policy.param_dtype:
             model.register_forward_pre_hook(_casting_to(policy.param_dtype), with_kwargs=True)
         self._initialise()
+        for name, parameter in model.named_parameters():
+            vars(parameter).update(noted[name])
         self.parameters = self.objective.trainable()  # FSDP has replaced them
         # Plain tensors let an optimizer be fused, and spare each of its calls DTensor's checks.
         self._slices = {p: local for p in self.parameters if (local := _local(p).data).numel()}
@@ -154,6 +160,15 @@ class KeptGathered(Sharded):
     """A block stays gathered from its forward pass to its backward pass: one gathering fewer."""
 
     keeps_gathered = True
+
+
+def _pretence_gives_values(place: torch.device) -> bool:
+    """In early releases, the collectives of the `fake` group leave their results uninitialised."""
+    with _disable_current_modes():
+        whole, part = torch.zeros(dist.get_world_size(), device=place), torch.zeros(1, device=place)
+        dist.all_gather_into_tensor(whole, torch.ones(1, device=place))
+        dist.reduce_scatter_tensor(part, whole)
+        return bool(part.all())
 
 
 def _local(tensor: Tensor) -> Tensor:
