@@ -1,5 +1,6 @@
 """`zero2`, `fsdp` and `hsdp`: FSDP2. Each rank holds, and updates, a slice of every weight."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -164,7 +165,8 @@ class KeptGathered(Sharded):
 
 def _pretence_gives_values(place: torch.device) -> bool:
     """In early releases, the collectives of the `fake` group leave their results uninitialised."""
-    with _disable_current_modes():
+    # Later releases have renamed these two, and warn of it.
+    with _disable_current_modes(), warnings.catch_warnings(action="ignore"):
         whole, part = torch.zeros(dist.get_world_size(), device=place), torch.zeros(1, device=place)
         dist.all_gather_into_tensor(whole, torch.ones(1, device=place))
         dist.reduce_scatter_tensor(part, whole)
