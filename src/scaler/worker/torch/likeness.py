@@ -1,21 +1,15 @@
 """Makes a step on fake CPU tensors allocate what it would on a GPU. It cannot be undone."""
 
-import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from scaler.worker.spec import Job, assign_owners
-from scaler.worker.torch.device import HALF_TYPES, Device, Stream, Wait
-from scaler.worker.torch.strategies.base import MB, Strategy
-from scaler.worker.torch.strategies.buckets import Bucket, Bucketed, Server
-from scaler.worker.torch.strategies.device import DeviceServer
+from scaler.worker.torch.strategies.base import Strategy
 
 # CUDA's autocast runs these in fp32, and the CPU's leaves them in the type of their input.
 IN_FP32 = ("layer_norm", "group_norm", "softmax", "log_softmax")
@@ -70,92 +64,3 @@ def _in_fp32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return function(*args, **kwargs)
 
     return call
-
-
-class _Inline(Stream):
-    def submit(self, work: Callable[[], object], after_compute: bool = True) -> Wait:
-        work()
-        return lambda: None
-
-    def join(self) -> None:
-        pass
-
-
-class Imagined(Device):
-    """Fake tensors belong to one thread, so its streams run their work at once."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        stand_in = STAND_INS.get(job.trial.strategy.implementation.rpartition(".")[2])
-        self.implementation = f"{__name__}:{stand_in.__name__}" if stand_in else None
-
-    def stream(self) -> Stream:
-        return _Inline()
-
-
-class Buckets(Bucketed):
-    """DDP and Horovod read real values as they start. On the device, they keep such buckets."""
-
-    def obstacles(self) -> Iterator[str]:
-        return Strategy.obstacles(self)
-
-    def make_buckets(self) -> list[Bucket]:
-        """DDP's rule: last layers first, and a bucket is closed by the tensor that fills it."""
-        runs: list[list[nn.Parameter]] = []
-        room = 0.0
-        for parameter in reversed(self.parameters):
-            if room <= 0 or parameter.dtype != runs[-1][0].dtype:
-                room = self.trial.bucket_mb * MB if runs else MB
-                runs.append([])
-            runs[-1].append(parameter)
-            room -= parameter.nbytes
-        return [
-            Bucket(run, None, HALF_TYPES.get(self.trial.compression, run[0].dtype)) for run in runs
-        ]
-
-    def exchange(self, bucket: Bucket) -> None:
-        dist.all_reduce(bucket.wire)
-
-    def wait(self) -> None:
-        pass
-
-
-class ToHost(Bucketed):
-    """Host memory that ranks share cannot be faked, and is no part of a device's peak."""
-
-    copied_bytes = 0
-
-    def exchange(self, bucket: Bucket) -> None:
-        self.copied_bytes += bucket.wire.nbytes
-
-    def wait(self) -> None:
-        pass
-
-
-class ToHostServer(ToHost, Server):
-    def share_of(self, bucket: Bucket) -> None:
-        return None
-
-    def apply(self) -> None:
-        pass
-
-
-class BusiestOwner(DeviceServer):
-    """The peak that counts is that of the rank which owns the most."""
-
-    def set_up(self) -> None:
-        sizes = [parameter.numel() for parameter in self.parameters]
-        held = [0] * self.trial.gpus
-        for size, owner in zip(sizes, assign_owners(sizes, self.trial.gpus), strict=True):
-            held[owner] += size
-        self.job = dataclasses.replace(self.job, local_rank=held.index(max(held)))
-        super().set_up()
-
-
-STAND_INS: dict[str, type[Strategy]] = {
-    "allreduce:AllReduce": Buckets,
-    "horovod:Horovod": Buckets,
-    "host:HostReplicated": ToHost,
-    "host:HostServer": ToHostServer,
-    "device:DeviceServer": BusiestOwner,
-}

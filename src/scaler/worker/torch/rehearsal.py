@@ -22,8 +22,9 @@ from scaler.worker.torch.device import Device
 from scaler.worker.torch.flops import reason_of
 from scaler.worker.torch.group import pretend
 from scaler.worker.torch.ledger import Ledger
-from scaler.worker.torch.likeness import Imagined, imitate_cuda, imitate_real_run
+from scaler.worker.torch.likeness import imitate_cuda, imitate_real_run
 from scaler.worker.torch.preparation import Prepared, prepare
+from scaler.worker.torch.stand_ins import Imagined
 from scaler.worker.torch.strategies.buckets import Bucketed
 from scaler.worker.torch.training import open_feed
 from scaler.worker.torch.workloads import feeds
