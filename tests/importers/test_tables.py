@@ -32,6 +32,7 @@ VARIATIONS = {
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 without a BOM": CLEAN.encode("utf-16-be"),
     "Windows-1252": ("Résultats\n" + CLEAN).encode("cp1252"),
+    "a terminal's colours": CLEAN.replace(HEADER, f"\x1b[1m{HEADER}\x1b[0m"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "title rows": "Throughput\tGPUs\nMean speed of the model, 2017\n\n" + CLEAN,

@@ -9,7 +9,7 @@ from scaler.importers.numbers import WITH_POINT, printed
 from scaler.results.sample import Status
 from scaler.serial import Scalar
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Digits with no fraction, at the very end of a log, may be a number that was cut short.
 _TOTAL = rf"(?![\d,]*\.?\Z)({WITH_POINT}|nan|inf)"
 _OUT_OF_MEMORY = re.compile(
@@ -45,7 +45,7 @@ def read_log(text: str, log_format: str) -> Log:
     """Read one run's output. A run that printed no total has the status that its error implies."""
     if log_format not in _READERS:
         raise UsageError(f"unknown log format {log_format!r}. {suggest(log_format, FORMATS)}")
-    text = _COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    text = COLOURS.sub("", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     try:
         return _READERS[log_format](text)
     except _SeveralRuns as error:

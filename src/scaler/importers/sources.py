@@ -212,6 +212,6 @@ def _decoded(data: bytes, path: Path) -> str:
         raise Unrecognised(
             f"{path} is not text in an encoding that scaler reads. Save it as UTF-8."
         )
-    text = str(match)
+    text = logs.COLOURS.sub("", str(match))
     text = re.sub("[\xa0\u2007\u2009\u202f]", " ", re.sub("[\ufeff\u200b\x00\x1a]", "", text))
     return unicodedata.normalize("NFC", re.sub(r"\r*\n|\r", "\n", text))
