@@ -126,10 +126,12 @@ def take_pair(
     outcome.samples.append(sample)
 
 
-def compare_strategies(measure: Measure, cards: int, batch_size: int, out: Path) -> list[Sample]:
+def compare_strategies(
+    measure: Measure, model: str, cards: int, batch_size: int, out: Path
+) -> list[Sample]:
     counts = sorted({count for count in (1, 2, 4, 8) if count < cards} | {cards})
     grid = [f"strategy={','.join(STRATEGIES)}", f"gpus={','.join(map(str, counts))}"]
-    grid += ["model=inception3", f"batch_size={batch_size}", "timeout_s=300"]
+    grid += [f"model={model}", f"batch_size={batch_size}", "timeout_s=300"]
     try:
         return measure(*grid, *WINDOW, out=out)
     except SweepStopped as stopped:  # it has already said why, among its messages
@@ -185,7 +187,8 @@ def strategies_table(samples: Sequence[Sample]) -> Iterator[str]:
     counts = sorted({sample.settings["gpus"] for sample in samples})
     found = {(s.settings["strategy"], s.settings["gpus"]): s for s in samples}
     batch_size = samples[0].settings["batch_size"]
-    yield f"Inception v3 at batch {batch_size}, in images/sec, from one sample each:"
+    model, unit = samples[0].settings["model"], samples[0].unit
+    yield f"`{model}` at batch {batch_size}, in {unit}/sec, from one sample each:"
     yield ""
     yield line(["Strategy", *(f"`gpus={count}`" for count in counts)])
     yield "|---|" + "---:|" * len(counts)
@@ -215,6 +218,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, help="of the image models; by default, what fits")
     parser.add_argument("--only", default="", help="a pattern for the settings, as in model=mlp")
     parser.add_argument("--llm", default="llama3_1b", help="the language model; empty for none")
+    parser.add_argument(
+        "--scaled", default="inception3", help="the model for the part on more GPUs"
+    )
     parser.add_argument("--no-tests", action="store_true")
     return parser.parse_args()
 
@@ -273,7 +279,9 @@ def main() -> int:
                     write_page()  # so that an interrupted run keeps what it has
             if (cards := len(inventory.gpus)) > 1:
                 batch_size = options.batch_size or 32
-                scaling += compare_strategies(measure, cards, batch_size, folder / "strategies")
+                scaling += compare_strategies(
+                    measure, options.scaled, cards, batch_size, folder / "strategies"
+                )
     except (UsageError, SweepStopped) as error:
         stopped.append(f"Stopped: {error}")
     write_page()

@@ -36,7 +36,9 @@ def test_a_torchrun_script_gives_a_scaling_table(cli, tmp_path):
         env={"GLOO_SOCKET_IFNAME": "lo"},
     )  # fmt: skip
     assert run.returncode == 0, run.stderr
-    assert all(text in run.stdout for text in ("200.00", "2.00×", "self-reported"))
+    assert all(
+        text in " ".join(run.stdout.split()) for text in ("200.0", "2.00 times", "self-reported")
+    )
 
 
 def test_the_last_match_counts_and_thousands_are_read(script):

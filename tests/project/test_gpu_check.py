@@ -35,7 +35,7 @@ def test_the_page_says_why_cuda_did_not_start(tmp_path, simulated_gpus):
 @pytest.mark.slow
 def test_the_page_names_its_hardware_and_has_both_tables(tmp_path, simulated_gpus):
     two = simulated_gpus.env | {"CUDA_VISIBLE_DEVICES": "0,1"}
-    small = "--only model=mlp --pairs 1 --batch-size 2 --llm llama_tiny"
+    small = "--only model=mlp --pairs 1 --batch-size 2 --llm llama_tiny --scaled mlp"
     run = gpu_check(tmp_path / "out", two, f"--no-tests {small}")
     assert run.returncode == 0, run.stdout + run.stderr
     page = (tmp_path / "out/gpu-check.md").read_text()
