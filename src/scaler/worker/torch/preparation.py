@@ -154,7 +154,8 @@ def _halve(model: nn.Module) -> None:
 
     for name, parameter in model.named_parameters():
         if parameter.is_floating_point() and parameter not in kept and "lora_" not in name:
-            parameter.data = parameter.data.to(torch.bfloat16)
+            with _disable_current_modes():  # in `scaler fit` too, it is no fake tensor yet
+                parameter.data = parameter.data.to(torch.bfloat16)
 
 
 def settle_shapes(objective: Objective, trial: Settings, batch: Nest) -> None:
