@@ -153,6 +153,7 @@ def test_a_private_ray_runs_only_what_it_needs(tmp_path):
     assert not programs & {"monitor.py", "log_monitor.py", "dashboard.py"}
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar(tmp_path):
     ours, theirs = pty.openpty()
     driver = start(*SLOW_ECHO, "samples=8", cwd=tmp_path, stderr=theirs)

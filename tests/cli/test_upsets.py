@@ -76,6 +76,7 @@ def test_a_killed_agent_stops_the_sweep(tmp_path):
     assert status == 1 and messages.count("A sample is lost") == 1 and "To resume" in messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 def test_a_failed_fork_server_costs_one_sample_and_leaves_no_child(tmp_path, number):
     once = "test -e began || { touch began; setsid sleep 500 & sleep 1; }; echo 5"

@@ -16,6 +16,7 @@ HOROVOD = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "setting", "tolerance"),
     [

@@ -74,6 +74,7 @@ def test_a_window_holds_whole_bursts_of_the_decoders(rig, tmp_path):
     assert measured.throughput == pytest.approx(20, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "is_warned"),
     [

@@ -22,12 +22,14 @@ def shrunk(**changes):
     return tuple(f"model.kwargs.{key}={value}" for key, value in (SMALL | changes).items())
 
 
+@pytest.mark.slow
 def test_a_sharded_llama_reaches_the_weights_of_one_process(rig):
     options = ("strategy=fsdp", "gpus=2", "checkpointing=selective", "model.optimizer.eps=1e-4")
     for result in rig.verify("model=llama_tiny", *options, "model.optimizer.lr=1e-3", "steps=2"):
         assert result.error < 1e-5 < result.moved / 10
 
 
+@pytest.mark.slow
 def test_tokens_and_flops_follow_the_convention(rig, summary):
     rig.samples("model=llama_tiny", "batch_size=3", *SHORT, "peak_tflops=0.5")
     row = one(summary(rig.folder), unit="tokens", units_per_step=3 * 64)

@@ -123,6 +123,7 @@ def test_large_models_keep_a_finite_loss(rig, framework, model):
     assert rig.sample(f"framework={framework}", f"model={model}", *options).status == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 def test_small_models_keep_a_finite_loss(rig, framework):
     options = ["model=mlp,lstm,autoencoder", "warmup_steps=10", "steps=100"]

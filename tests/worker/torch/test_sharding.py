@@ -33,6 +33,7 @@ def test_tied_weights_with_accumulation(rig, strategy, ranks, optimizer):
     assert sum(result.state_elements for result in results) == copies * TIED_ELEMENTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "tolerance"),
     [
@@ -41,16 +42,11 @@ def test_tied_weights_with_accumulation(rig, strategy, ranks, optimizer):
         (("model.clip_grad_norm=0.1", *on("hsdp", 4)), 1e-5),
         (("model.optimizer.factory=sharding:foreach_adamw",), 1e-5),
         (("precision=bf16", "compression=bf16"), 5e-3),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                (("checkpointing=full", "strategy=ps_gpu"), 1e-5),
-                (("model.optimizer.name=adadelta", "model.optimizer.eps=1e-4"), 1e-5),
-                (("precision=fp16",), 2e-3),
-                (("compile=graph", "checkpointing=selective"), 1e-5),
-                (("compile=graph", "checkpointing=full", "strategy=allreduce"), 1e-5),
-            ]
-        ),
+        (("checkpointing=full", "strategy=ps_gpu"), 1e-5),
+        (("model.optimizer.name=adadelta", "model.optimizer.eps=1e-4"), 1e-5),
+        (("precision=fp16",), 2e-3),
+        (("compile=graph", "checkpointing=selective"), 1e-5),
+        (("compile=graph", "checkpointing=full", "strategy=allreduce"), 1e-5),
     ],
     ids=str,
 )
@@ -59,6 +55,7 @@ def test_the_other_settings_change_no_weight(rig, options, tolerance):
     assert_exact(rig.verify(*model, *on("fsdp", 2), *options), tolerance)
 
 
+@pytest.mark.slow
 def test_an_overflow_on_one_rank_skips_the_update_of_every_shard(rig):
     model = specimen("sharding:Overflowing")
     assert_exact(rig.verify(*model, *on("fsdp", 2), "precision=fp16"), 1e-3)
@@ -76,12 +73,14 @@ def test_weights_made_one_by_one_are_those_of_a_plain_build(rig, name):
     assert rig.call("torch", "sharding:deferral_changes", name) == []
 
 
+@pytest.mark.slow
 def test_no_rank_holds_the_whole_model(rig):
     (trial,) = trials(*specimen("sharding:wide"), "strategy=fsdp")
     grown = rig.call("torch", "sharding:growth_while_preparing", dataclasses.asdict(trial.settings))
     assert grown < 24 * 2048 * 2048 * 4 / 2
 
 
+@pytest.mark.slow
 def test_a_factory_that_needs_its_values_is_built_whole_and_the_row_says_so(rig):
     assert_exact(rig.verify(*specimen("sharding:through_numpy"), *on("fsdp", 2)))
     sample = rig.sample(*specimen("sharding:through_numpy"), "strategy=fsdp", "steps=1")
@@ -96,6 +95,7 @@ def test_a_sample_whose_weights_did_not_move_fails(rig, strategy):
     assert sample.status == "failed" and "no weight changed" in sample.note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [
@@ -113,6 +113,7 @@ def test_what_cannot_be_sharded_gets_one_sentence(rig, options, status, words):
     assert sample.status == status and words in sample.note
 
 
+@pytest.mark.slow
 def test_flops_leave_out_recomputation_and_do_not_depend_on_the_strategy(rig):
     grid = ("strategy=allreduce,fsdp", "checkpointing=none,full", "steps=1", "warmup_steps=0")
     products = 2 * 5 * (2 * 2 * 10 * 20 + 10 * 7)
@@ -135,6 +136,7 @@ def test_the_blocks_of_every_stage_are_found(rig):
     assert rig.call("torch", "sharding:blocks_of_resnet") == 16
 
 
+@pytest.mark.slow
 def test_a_factorys_caches_and_its_notes_on_parameters_survive_sharding(rig):
     assert rig.sample(*specimen("sharding:cached"), "strategy=fsdp", "steps=1").status == "ok"
     model = [word for word in TIED if "optimizer" not in word]
