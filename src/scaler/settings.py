@@ -8,8 +8,8 @@ A field's type is what the code that acts on it gets. Where a user may give more
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import MISSING, dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 from scaler.declaring import Limits, Setting, Tag, declared_in, section, setting, trait
 from scaler.serial import Scalar
@@ -222,7 +222,7 @@ class Command:
     )
     pattern: str | None = setting(
         None,
-        "A regular expression; its group is the job's throughput",
+        "A regular expression; its {number}, or its one group, is the figure",
         *(Tag.SCRIPT, Tag.WORK),
         key="command.pattern",
     )
@@ -233,6 +233,22 @@ class Command:
         key="command.format",
         feeds="command.pattern",
     )
+    reports: Literal["job_rate", "device_rate", "steps_per_s", "s_per_step", "ms_per_step"] = (
+        setting("job_rate", "What that figure is", Tag.SCRIPT, Tag.WORK, key="command.reports")
+    )
+    skip: Whole | None = setting(
+        None,
+        "Pass over this many matches, and average the rest; null takes the last",
+        *(Tag.SCRIPT, Tag.WORK),
+        key="command.skip",
+    )
+    metrics: Mapping[str, str] = setting(
+        {},
+        "command.metrics.NAME is the pattern of another figure, for the column metrics.NAME",
+        *(Tag.SCRIPT, Tag.WORK, Tag.DEFINITION),
+        key="command.metrics",
+        accepts=dict[str, str],
+    )
     params: Mapping[str, Scalar] = setting(
         {}, "Axes of your own: params.NAME fills {NAME}", Tag.SCRIPT, accepts=dict[str, Scalar]
     )
@@ -241,9 +257,22 @@ class Command:
     def names(self) -> set[str]:
         return {name for word in self.argv for _, name in PLACEHOLDER.findall(word) if name}
 
-    def fill(self, values: Mapping[str, Scalar]) -> tuple[str, ...]:
+    @property
+    def spans_nodes(self) -> bool:
+        return "node_rank" in self.names - self.params.keys()
+
+    @property
+    def is_told_of_devices(self) -> bool:
+        return not self.names.isdisjoint({"gpus", "gpus_per_node"})
+
+    @property
+    def is_per_step(self) -> bool:
+        return self.reports not in ("job_rate", "device_rate")
+
+    def filled(self, values: Mapping[str, Scalar]) -> Self:
         """A value never splits a word, and no shell ever reads one."""
-        return tuple(PLACEHOLDER.sub(lambda m: m[1] or str(values[m[2]]), w) for w in self.argv)
+        words = (PLACEHOLDER.sub(lambda m: m[1] or str(values[m[2]]), word) for word in self.argv)
+        return replace(self, argv=tuple(words))
 
 
 @dataclass(frozen=True, kw_only=True)

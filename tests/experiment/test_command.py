@@ -1,9 +1,15 @@
 """framework=command: the user's own script."""
 
+import csv
+import re
 import sys
 
 import psutil
 import pytest
+from planned import gpus, trials
+from rig import TESTS, recorded
+
+from scaler.errors import UsageError
 
 PATTERN = r"command.pattern=([\d.,]+) images/sec"
 
@@ -57,7 +63,7 @@ def test_a_value_is_one_word_and_never_meets_a_shell(script, tmp_path):
     [
         ("print('done')", "failed", "no line that matches"),
         ("print('0 images/sec')", "failed", "not a throughput"),
-        ("print('12,5 images/sec')", "failed", "not a throughput"),
+        ("print('1,2,5 images/sec')", "failed", "not a throughput"),
         (
             "print('5 images/sec'); raise KeyError('labels')",
             "failed",
@@ -121,3 +127,121 @@ def test_arguments_may_be_long_and_a_throughput_may_not_be_absurd(rig):
     )
     for text in ("nan", "1e308"):
         assert "not a throughput" in rig.sample(*script, f"command.argv=echo {text}").note
+
+
+@pytest.mark.parametrize(
+    ("reports", "printed", "keys", "rate"),
+    [
+        ("job_rate", 40, [], 40),
+        ("device_rate", 40, [], 80),
+        ("steps_per_s", 4, ["batch_size=8"], 64),
+        ("s_per_step", 0.5, ["global_batch_size=8"], 16),
+        (
+            "ms_per_step",
+            250,
+            ["batch_size=8", "model.unit=tokens", "model.units_per_example=3"],
+            192,
+        ),
+        ("steps_per_s", 4, ["batch_size=8", "accumulate=2"], 128),
+    ],
+)
+def test_what_a_script_reports_becomes_the_jobs_rate(script, reports, printed, keys, rate):
+    keys = [f"command.reports={reports}", "gpus=2", *keys]
+    sample = script(f"print({printed})", *keys, arguments="{gpus}", read="command.pattern={number}")
+    assert sample.measurement.throughput == rate and "doubtful" not in sample.note
+
+
+def test_a_figure_is_doubted_if_it_is_multiplied_by_devices_that_the_script_is_not_told_of(script):
+    sample = script("print('5 images/sec')", "command.reports=device_rate", "gpus=2")
+    assert sample.note.startswith("doubtful reading: its figure is multiplied by 2 devices")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["command.reports=s_per_step"], "needs the examples in a step"),
+        (["command.reports=s_per_step", "batch_size=1,2"], "Put {batch_size} in command.argv"),
+        (["command.reports=s_per_step", "batch_size=1", "model.unit=tokens"], "units_per_example"),
+        (["command.pattern={number} of {number}"], "has 2 groups"),
+        (["command.metrics.loss=loss"], "command.metrics.loss has 0 groups"),
+        (["command.pattern=null", "command.format=horovod", "command.skip=1"], "one total"),
+        (["command.pattern=null", "command.format=torchtitan", "model.unit=images"], "tokens"),
+    ],
+)
+def test_a_reading_that_cannot_work_is_refused_before_anything_runs(keys, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        trials("framework=command", "command.argv=train.sh", PATTERN, *keys)
+
+
+def test_only_a_script_that_names_its_node_spans_nodes():
+    sweep = ("framework=command", PATTERN, "cluster=ray", "gpus=4")
+    (alone,) = trials(*sweep, "command.argv=train.sh {gpus}", on=gpus(2), nodes=2)
+    (spanning,) = trials(*sweep, "command.argv=train.sh {node_rank}", on=gpus(2), nodes=2)
+    assert "{node_rank}" in alone.skip and (spanning.skip, spanning.nodes) == (None, 2)
+
+
+def test_a_parameter_keeps_a_name_that_scaler_also_fills_in(script):
+    code = "import sys; print(sys.argv[1], 'images/sec')"
+    assert script(code, "params.nodes=7", arguments="{nodes}").measurement.throughput == 7
+
+
+def test_the_matched_line_is_shown_once_and_metrics_are_columns(rig, tmp_path, capsys, command):
+    rig.samples(
+        "framework=command", "command.argv=echo step 9: 12.5k tok/s, gain {gain}", "params.gain=-2",
+        "command.pattern={number} tok/s", "command.metrics.gain=gain {number}", "samples=2",
+    )  # fmt: skip
+    assert capsys.readouterr().err.count("12,500, from the line: step 9: 12.5k tok/s") == 1
+    exported = command("report", rig.folder, "--format", "csv")
+    (row,) = csv.DictReader(exported.splitlines())
+    assert (row["mean"], row["metrics.gain"]) == ("12500.0", "-2.0")
+    (tmp_path / "again.csv").write_text(exported)
+    assert command("report", tmp_path / "again.csv", "--format", "csv") == exported
+    assert "metrics.gain" in command("report", rig.folder, "--format", "md")
+
+
+def test_a_long_output_is_read_whole_and_its_ends_are_kept(script, rig):
+    filler = "print('debug line\\n' * 1_000_000)"
+    sample = script(f"print('first'); {filler}; print('1000 images/sec'); {filler}; print('last')")
+    log = (rig.folder / sample.log).read_text()
+    assert sample.measurement.throughput == 1000
+    assert log.startswith("first") and log.endswith("last\n") and len(log) < 4.3e6
+
+
+def test_a_log_that_cannot_be_written_does_not_cost_the_figure(script):
+    code = (
+        "import os, resource; resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (99, 99))\n"
+        "print('12 images/sec', 'x\\n' * 9000, '12.5 images/sec')"
+    )
+    assert script(code).measurement.throughput == 12.5
+
+
+def test_the_deadline_holds_for_a_pattern_that_never_ends(script):
+    sample = script("print('a' * 60)", "timeout_s=1", read="command.pattern=(?:a+)+b(1)")
+    assert sample.status == "timeout"
+
+
+def test_megatron_counts_examples_or_tokens(script):
+    line = "iteration {}/ 9 | elapsed time per iteration (ms): 500.0 | global batch size: 8 |"
+    code = f"print('  seq_length ...... 128'); [print({line!r}.format(i)) for i in (3, 6)]"
+    samples = [
+        script(code, *keys, read="command.format=megatron") for keys in ([], ["model.unit=tokens"])
+    ]
+    assert [(s.measurement.throughput, s.unit) for s in samples] == [
+        (16, "examples"),
+        (2048, "tokens"),
+    ]
+
+
+@pytest.mark.slow
+def test_a_real_trainer_agrees_with_its_own_timing(cli, tmp_path):
+    run = cli(
+        "framework=command", "cluster=none", "hardware=cpu", "samples=1", "batch_size=4,8", "out=r",
+        f"command.argv={{python}} {TESTS}/trainer_script.py {{batch_size}}",
+        "command.format=transformers", "command.metrics.own=own timing: {number}",
+    )  # fmt: skip
+    assert run.returncode == 0, run.stderr
+    first, second = recorded(tmp_path / "r")
+    for sample in (first, second):
+        measured = sample.measurement
+        assert sample.unit == "tokens"
+        assert measured.throughput == pytest.approx(measured.metrics["own"], rel=0.05)

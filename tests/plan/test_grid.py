@@ -199,7 +199,7 @@ def test_a_script_is_credited_only_with_the_settings_that_it_is_given():
     )
     known = {key: planned.recorded[key] for key in ("model", "strategy", "batch_size", "precision")}
     assert known == {"model": "train", "strategy": None, "batch_size": None, "precision": None}
-    assert planned.settings.command.fill(planned.placeholders) == (
+    assert planned.settings.command.filled(planned.placeholders).argv == (
         "torchrun", "--nproc-per-node=1", "train.py", "--lr", "0.5",
     )  # fmt: skip
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+import time
 from collections.abc import Sequence
 from threading import Event
 from typing import Any
@@ -13,6 +15,9 @@ from scaler.node.supervisor import Failure, first_cause
 from scaler.plan.trial import Trial
 
 POLL_S = 1  # only bounds the answer to Ctrl-C: a sample's end is heard at once
+# A launcher takes a few seconds to report a dead rank, and one on another node may be quicker to
+# report the broken connection. So the first part of a script to fail does not end the rest at once.
+GRACE_S = 5
 
 
 class Cancelled(Exception):
@@ -41,7 +46,7 @@ def launch(
     try:
         for index, node in enumerate(nodes):
             node.agent.start(dataclasses.replace(assignment, node=index, **options))
-        _await(nodes, stop or Event())
+        _await(nodes, stop or Event(), GRACE_S if trial.settings.command else 0)
     except BaseException:
         for node in nodes:
             with contextlib.suppress(NodeLost):
@@ -63,10 +68,10 @@ def files_of(reports: Sequence[NodeReport], folder: str) -> dict[str, bytes]:
     return files
 
 
-def _await(nodes: Sequence[Node], stop: Event) -> None:
-    """Until every node has succeeded, or one has failed."""
-    running = list(nodes)
-    while running:
+def _await(nodes: Sequence[Node], stop: Event, grace_s: float) -> None:
+    """Until every node has ended, or until `grace_s` after one has failed."""
+    running, deadline = list(nodes), math.inf
+    while running and time.monotonic() < deadline:
         if stop.is_set():
             raise Cancelled
         node = running.pop(0)
@@ -74,7 +79,7 @@ def _await(nodes: Sequence[Node], stop: Event) -> None:
         if succeeded is None:
             running.append(node)
         elif not succeeded:
-            return
+            deadline = min(deadline, time.monotonic() + grace_s)
 
 
 def _collect(nodes: Sequence[Node]) -> list[NodeReport]:

@@ -89,7 +89,7 @@ class Checker:
 
     def check_network(self, trials: Sequence[Trial], nodes: Sequence[Node]) -> Iterator[Check]:
         """One all-reduce over all the nodes, for each installation that has trials across them."""
-        spanning = [trial for trial in trials if trial.nodes > 1 and not trial.skip]
+        spanning = [trial for trial in trials if trial.nodes > 1 and not trial.settings.command]
         if len(nodes) > 1:
             for installed in _grouped(spanning, _installation):
                 yield Check(self.allreduce(_widest(installed), nodes), installed)

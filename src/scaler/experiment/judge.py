@@ -1,36 +1,28 @@
 """From what the ranks reported to a measurement, or to the reason why there is none."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from scaler.cluster.launch import failure_of
+from scaler.experiment.programs import judge_program, remarks_on
 from scaler.facts import over_ranks
-from scaler.importers.logs import Log, read_log
-from scaler.importers.numbers import printed
 from scaler.node.agent import NodeReport
 from scaler.node.supervisor import Failure
 from scaler.results.notes import Note
-from scaler.results.sample import MAX_THROUGHPUT, Measurement
+from scaler.results.sample import Measurement
 from scaler.serial import revive
-from scaler.settings import Command, Settings
+from scaler.settings import Settings
 from scaler.worker.tasks import RankReport
 
-OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemoryError|ResourceExhaustedError|\bMemoryError|can't allocate memory",
-    re.IGNORECASE,
-)
-ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .*")
 NOT_MOVED = (
     "no weight changed, so the steps were not training. Check that the loss has a gradient, that "
     "the learning rate is not too small, and that the optimizer holds the model's own parameters"
 )
-LOSS = re.compile(r"\bloss\b[\s:=]+([-+]?(?:nan\b|inf\b|[\d.]+))", re.IGNORECASE)
 
 
 def judge(settings: Settings, reports: Sequence[NodeReport]) -> Measurement | Failure:
     if settings.command:
-        return _judge_program(settings, settings.command, reports[0])
+        return judge_program(settings, settings.command, reports)
     if failure := failure_of(reports):
         return failure
 
@@ -52,8 +44,10 @@ def judge(settings: Settings, reports: Sequence[NodeReport]) -> Measurement | Fa
     return _measurement(settings, ranks)
 
 
-def remarks_of(reports: Sequence[NodeReport]) -> list[Note]:
+def remarks_of(settings: Settings, reports: Sequence[NodeReport]) -> list[Note]:
     """What the ranks of a measured sample have to say about it."""
+    if settings.command:
+        return list(remarks_on(settings, settings.command, reports))
     results = (result for report in reports for result in report.results if result)
     texts = (text for result in results for text in result["facts"]["remarks"])
     return [note for text in dict.fromkeys(texts) for note in Note.all_in(text)]
@@ -81,45 +75,3 @@ def _measurement(settings: Settings, ranks: Sequence[RankReport]) -> Measurement
         skipped_updates=max(rank.facts.skipped_updates for rank in ranks),
         **facts,
     )
-
-
-def _judge_program(
-    settings: Settings, command: Command, report: NodeReport
-) -> Measurement | Failure:
-    output = report.logs.get("rank0.log", "")
-    if failure := report.failure:
-        if failure.status != "failed":
-            return failure
-        errors = ERROR_LINE.findall(output) or output.strip().splitlines()[-1:]
-        cause = f": {errors[0][:300]}" if errors and errors[0] not in failure.message else ""
-        return Failure("oom" if OUT_OF_MEMORY.search(output) else "failed", failure.message + cause)
-    if command.log_format:
-        return _from_log(settings, command, read_log(output, command.log_format))
-
-    if (losses := LOSS.findall(output)) and losses[-1].lower().endswith(("nan", "inf")):
-        return Failure("diverged", f"the last loss that it printed is {losses[-1]}")
-    # The last match: earlier ones are progress, or other ranks printing the same total.
-    matches = re.findall(command.pattern or "", output, re.MULTILINE)
-    if not matches:
-        return Failure("failed", "it printed no line that matches command.pattern")
-    text = matches[-1].strip()
-    if not (value := printed(text)) or value >= MAX_THROUGHPUT:
-        return Failure("failed", f"command.pattern matched {text!r}, which is not a throughput")
-    return Measurement(value, self_reported=True)
-
-
-def _from_log(settings: Settings, command: Command, log: Log) -> Measurement | Failure:
-    told = command.names & {"batch_size", "global_batch_size"}
-    if log.throughput is None:
-        return Failure(log.status, log.note)
-    if not 0 < log.throughput < MAX_THROUGHPUT:
-        return Failure("failed", f"it logged {log.throughput:g}, which is not a throughput")
-    if mode := log.settings.get("mode"):
-        return Failure("failed", f"it ran in {mode} mode, which is not training")
-    if told and log.batch_size not in (None, settings.batch_size):
-        return Failure(
-            "failed", f"it was given batch {settings.batch_size} and logged {log.batch_size}"
-        )
-    if log.gpus not in (None, settings.gpus):
-        return Failure("failed", f"it was given {settings.gpus} devices and logged {log.gpus}")
-    return Measurement(log.throughput, self_reported=True, transport=log.transport)

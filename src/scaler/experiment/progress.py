@@ -45,6 +45,7 @@ class Reporter:
         self._forecast: Forecast | None = None
         self._lock = Lock()  # each node's samples are reported from its own thread
         self._said: set[str] = set()
+        self._shown: set[str] = set()  # the scripts' trials whose matched line has been shown
         self._nodes = 1
         self._done = 0
         self._measuring_s = self._warming_s = 0.0  # added up over the nodes
@@ -103,6 +104,9 @@ class Reporter:
             label += f": {sample.measurement.throughput:,.1f} {sample.unit}/sec"
             if sample.note or not self._console.is_terminal:
                 self.say(", ".join(filter(None, [f"{count}{label}", sample.note, eta])))
+            if (source := sample.measurement.read_from) and sample.trial not in self._shown:
+                self._shown.add(sample.trial)
+                self.say(f"    {tally.trial.label}: read {source}")
         self._bar.update(self._task, description=f"{eta}  {label}")
 
     def _advance(self, forecast: Forecast, tally: Tally, sample: Sample) -> tuple[str, str]:

@@ -223,7 +223,7 @@ def _notes(trial: Trial, reports: Sequence[NodeReport], failure: Failure | None)
     elif failure:
         yield Note(f"rank {failure.rank}: {failure.message}")
     if not failure:
-        yield from remarks_of(reports)
+        yield from remarks_of(trial.settings, reports)
     elif failure.status == "oom" and (held := max(report.held_by_others for report in reports)):
         yield Note(f"another program held {held / 2**30:.1f} GiB of a GPU", Flag.SHARED)
     if trial.note:

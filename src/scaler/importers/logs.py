@@ -26,6 +26,10 @@ _READ_ELSEWHERE = {"Model", "Dataset", "Mode", "Batch size", "Devices", "Data fo
 _READ_ELSEWHERE |= {"Variables", "AllReduce", "Use NCCL", "Num epochs", "Num batches"}
 # These copied Horovod's benchmark, and print what it prints.
 _OTHER_LIBRARY = re.compile(r"\b(byteps|bagua|kungfu|bluefog|smdistributed)\b", re.IGNORECASE)
+_NEVER_JOINED = (
+    "processes each ran alone on one device, and never joined one job. Start them with "
+    "horovodrun, or with the MPI that Horovod was built for"
+)
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,10 @@ def _horovod(text: str) -> Log:
     }
     batch_size = _integer(_field(text, "Batch size", r"(\d+)"))
     log = Log("ok", None, _integer(count), batch_size, settings=settings)
+    # Each process that believes itself rank 0 prints a header. Separate runs print theirs in turn.
+    alone = len(re.findall(r"Number of [GC]PUs:\s+1\b", text.partition("Total img/sec")[0]))
+    if alone > 1:
+        return replace(log, status="failed", note=f"{alone} {_NEVER_JOINED}")
     totals = [found[-1] for found in re.findall(rf"{total}{_TOTAL}[ \t]+(?:\+|±)", text)]
     return _finish(log, text, totals, printers=1)
 

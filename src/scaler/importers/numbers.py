@@ -7,10 +7,20 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
-from scaler.importers.rates import UNIT_OF
-
 DecimalMark = Literal["point", "comma"]
 
+_UNITS = {
+    "images": "image images img imgs im",
+    "examples": "example examples sample samples",
+    "tokens": "token tokens tok toks t",
+    "sequences": "sequence sequences seq seqs",
+    "sentences": "sentence sentences",
+    "words": "word words",
+    "frames": "frame frames",
+    "items": "item items",
+    "records": "record records",
+}
+UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings.split()}
 _GROUPING = re.compile(r"(?<=\d)[ '’_](?=\d{3}(?!\d))")
 # Patterns without groups, so that they can stand inside others.
 WITH_POINT = r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d*)?(?:[eE][-+]?\d+)?"
@@ -48,7 +58,7 @@ def unit_in(text: str) -> str | None:
 
 
 def is_figure(text: str) -> bool:
-    return bool(text) and not text[0].isalpha() and bool(_meanings(split_spread(text)[0]))
+    return bool(text) and not text[0].isalpha() and bool(meanings_of(split_spread(text)[0]))
 
 
 def time_unit(words: str) -> str | None:
@@ -73,14 +83,14 @@ def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
         next(iter(meanings))
         for cell in cells
         for part in split_spread(cell.rstrip("x×% "))
-        if len(meanings := _meanings(part)) == 1
+        if len(meanings := meanings_of(part)) == 1
     }
     return proven.pop() if len(proven) == 1 else None
 
 
 def number(text: str, mark: DecimalMark | None) -> float:
     """Raises ValueError with the rest of a sentence that starts with the cell."""
-    meanings = _meanings(text)
+    meanings = meanings_of(text)
     if not meanings:
         raise ValueError("is not a number of zero or more")
     if mark in meanings:
@@ -97,7 +107,7 @@ def count(text: str, mark: DecimalMark | None) -> int:
     """A whole number, so `1,024` needs no proof of the mark."""
     if re.search(r"\d ?[kKM]$", text):  # a batch of 4k is 4,096 as often as 4,000
         raise ValueError("is not an exact count. Write all its digits")
-    meanings = _meanings(text)
+    meanings = meanings_of(text)
     whole = {name: value for name, value in meanings.items() if value.is_integer() and value > 0}
     if not whole:
         raise ValueError("is not a whole number of one or more")
@@ -105,7 +115,8 @@ def count(text: str, mark: DecimalMark | None) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _meanings(text: str) -> dict[DecimalMark, float]:
+def meanings_of(text: str) -> dict[DecimalMark, float]:
+    """Its value under each decimal mark with which it is a number."""
     text = unicodedata.normalize("NFKC", text)
     bare = text[: len(_COUNTED.sub("", _RATE.sub("", text.lower())))]
     multiple = _MULTIPLES.get(bare[-1:])

@@ -4,21 +4,10 @@ import functools
 import re
 from dataclasses import dataclass
 
+from scaler.importers.numbers import UNIT_OF
 from scaler.importers.vocabulary import A_DEVICE, key_of, words_of
 from scaler.results.result import DEVICE
 
-_UNITS = {
-    "images": "image images img imgs im",
-    "examples": "example examples sample samples",
-    "tokens": "token tokens tok toks t",
-    "sequences": "sequence sequences seq seqs",
-    "sentences": "sentence sentences",
-    "words": "word words",
-    "frames": "frame frames",
-    "items": "item items",
-    "records": "record records",
-}
-UNIT_OF = {spelling: unit for unit, spellings in _UNITS.items() for spelling in spellings.split()}
 _ABBREVIATIONS = {
     "fps": "frames per s",
     "wps": "words per s",

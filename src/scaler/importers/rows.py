@@ -13,7 +13,7 @@ from scaler.importers.numbers import DecimalMark
 from scaler.importers.vocabulary import is_setting, settings_from
 from scaler.results.columns import OBSERVED
 from scaler.results.notes import Flag, Note
-from scaler.results.result import DEVICE, Observed, Result, Summary
+from scaler.results.result import DEVICE, METRICS, Observed, Result, Summary
 from scaler.results.sample import MAX_THROUGHPUT, Status
 
 T = TypeVar("T")
@@ -75,6 +75,7 @@ class TableRow:
             unit=self.named_unit or "images",
             notes=tuple(note for note in notes if note.flag not in _DERIVED_FLAGS),
             observed=Observed(**self._observed(), nodes=nodes),
+            metrics=self._metrics(),
             measured_on=self.cells.get("measured_on"),
             recency=(self.cells.get("last_run", ""), 0),
             commands=(self.cells["sweep_command"],) if "sweep_command" in self.cells else (),
@@ -155,6 +156,14 @@ class TableRow:
             elif not text.endswith("%"):
                 values[key] = kind(self._parsed(key, numbers.number, text))
         return values
+
+    def _metrics(self) -> dict[str, float]:
+        metrics = {}
+        for key, text in self.cells.items():
+            if key.startswith(METRICS):
+                size = self._parsed(key, numbers.number, text.removeprefix("-"))
+                metrics[key.removeprefix(METRICS)] = -size if text.startswith("-") else size
+        return metrics
 
     def _number(self, key: str) -> float | None:
         return self._parsed(key, numbers.number, self.cells[key]) if key in self.cells else None

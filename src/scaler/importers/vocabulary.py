@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping
 
 from scaler.results.columns import COLUMNS
-from scaler.results.result import DEVICE, ENVIRONMENT, known
+from scaler.results.result import DEVICE, ENVIRONMENT, METRICS, known
 from scaler.serial import Scalar
 from scaler.settings import IN_TRIAL
 
@@ -85,6 +85,8 @@ def words_of(heading: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def key_of(heading: str) -> str | None:
     """What a column with this heading holds; None if scaler does not know it. See also `rates`."""
+    if heading.startswith(METRICS):
+        return heading
     if heading.lower().startswith(DOTTED) and " " not in heading:
         return heading.lower() if heading.isupper() or heading.istitle() else heading
     words = words_of(heading)

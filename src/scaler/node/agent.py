@@ -29,10 +29,9 @@ from scaler.node.supervisor import Failure, Supervisor
 from scaler.results.sample import GpuTelemetry
 from scaler.results.secrets import redact, tuning_variables
 from scaler.worker.inputs import digest
+from scaler.worker.program import GAP, KEPT_BYTES
 from scaler.worker.rank import Order
 from scaler.worker.spec import Runtime
-
-MAX_LOG_BYTES = 4 << 20  # half from the start, half from the end
 
 
 @dataclass(frozen=True)
@@ -239,9 +238,9 @@ def _unpack(code: bytes, folder: Path) -> None:
 
 def _read_log(file: Path) -> str:
     with file.open("rb") as log:
-        data = log.read(MAX_LOG_BYTES // 2)
-        if file.stat().st_size > MAX_LOG_BYTES:
-            log.seek(-MAX_LOG_BYTES // 2, os.SEEK_END)
-            data += b"\n[...]\n"
+        data = log.read(KEPT_BYTES)
+        if file.stat().st_size > 2 * KEPT_BYTES:
+            log.seek(-KEPT_BYTES, os.SEEK_END)
+            data += GAP
         data += log.read()
     return redact(data.decode(errors="replace"))

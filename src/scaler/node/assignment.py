@@ -87,10 +87,12 @@ def orders_for(
         spawn=assignment.runtime.spawn,
     )
     if settings.command:
-        values = {**assignment.placeholders, "python": python, "port": assignment.ports[0]}
-        return [
-            (0, dataclasses.replace(common, argv=settings.command.fill(values), cores=all_cores))
-        ]
+        command = settings.command.filled(_placeholders(assignment, python))
+        environment = {**_script_network(assignment), **common.environment}
+        order = dataclasses.replace(
+            common, command=command, cores=all_cores, environment=environment
+        )
+        return [(assignment.node, order)]
 
     orders = []
     for local_rank, own_cores in enumerate(cores):
@@ -122,6 +124,27 @@ def orders_for(
         )
         orders.append((job.rank, order))
     return orders
+
+
+def _placeholders(assignment: Assignment, python: str) -> dict[str, Scalar]:
+    nodes = len(assignment.hosts)
+    return {
+        "python": python,
+        "port": assignment.ports[0],
+        "nodes": nodes,
+        "node_rank": assignment.node,
+        "gpus_per_node": assignment.settings.gpus // nodes,
+        "master_addr": assignment.hosts[0],
+        **assignment.placeholders,
+    }
+
+
+def _script_network(assignment: Assignment) -> dict[str, str]:
+    """A script chooses its own network, unless cluster.interface names one."""
+    if not assignment.interface:
+        return {}
+    interface = _interface(assignment.hosts[assignment.node], assignment.interface)
+    return {**_nccl_network(assignment), "GLOO_SOCKET_IFNAME": interface}
 
 
 def _nccl_network(assignment: Assignment) -> dict[str, str]:

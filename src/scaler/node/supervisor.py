@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import select
 import signal
 import time
@@ -14,6 +13,8 @@ from typing import Any
 
 from scaler.node.forkserver import ForkServer, ServerDied
 from scaler.results.sample import Status
+from scaler.scripts.causes import BYSTANDER
+from scaler.worker import diagnosis
 from scaler.worker.inputs import WRITTEN
 from scaler.worker.rank import Order
 
@@ -24,12 +25,6 @@ EXIT_POLL_S = 0.02  # once the pipe has closed
 # A peer can notice that a rank has crashed a moment before the kernel reports it.
 GRACE_S = 0.2
 TIMED_OUT = "no result after timeout_s"
-# What a rank says when the fault is another's.
-BYSTANDER = re.compile(
-    r"connection (closed|reset|refused)|broken pipe|remote process exited|socket closed"
-    r"|horovod has been shut down",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ class Supervisor:
         self._server = server
         self._on_phase = on_phase
         self._processes: list[_Process] = []
-        self._oom_kills = _oom_kills()
+        self._oom_kills = diagnosis.oom_kills()
         self._cancelled = False
         self.files: dict[str, str] = {}  # the digest of each that the processes have opened
         self._alarm, self._alarm_push = os.pipe()
@@ -80,7 +75,7 @@ class Supervisor:
         try:
             for rank, order in orders:
                 pid, pipe = self._server.start(order, logs / f"rank{rank}.log", self._alarm)
-                self._processes.append(_Process(rank, pid, pipe, bool(order.argv)))
+                self._processes.append(_Process(rank, pid, pipe, bool(order.command)))
             return self._watch(timeout_s)
         except ServerDied as error:
             return Failure("failed", str(error).strip(), orders[0][0])
@@ -99,7 +94,7 @@ class Supervisor:
         with contextlib.suppress(ServerDied):  # they died with it
             running = self._server.clear()
             if all(process.is_program and process.done for process in self._processes):
-                return running
+                return max(running - len(self._processes), 0)  # each program's reader waits on
         return 0
 
     def _watch(self, timeout_s: float) -> Failure | None:
@@ -133,8 +128,7 @@ class Supervisor:
                 continue  # a window may just have opened, and asking would hold up its first step
             if (code := self._server.exit_code(process.pid)) is not None:
                 process.done = True
-                if code or not process.is_program:
-                    process.failure = self._crash(process, code)
+                process.failure = Failure(*diagnosis.ending(code, self._oom_kills), process.rank)
 
     def _read(self, process: _Process) -> None:
         data = os.read(process.pipe, 1 << 20)
@@ -156,15 +150,6 @@ class Supervisor:
                     event["status"], event["error"], process.rank, event["time"], raised=True
                 )
 
-    def _crash(self, process: _Process, code: int) -> Failure:
-        if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
-            return Failure("oom", "the kernel killed it for lack of host memory", process.rank)
-        if code >= 0:
-            return Failure("failed", f"exited with status {code}", process.rank)
-        return Failure(
-            "failed", f"killed by signal {-code} ({signal.strsignal(-code)})", process.rank
-        )
-
     def _timed_out(self, timeout_s: float) -> Failure:
         late = [process for process in self._processes if not process.done]
         message = f"{TIMED_OUT}={timeout_s:g}"
@@ -175,10 +160,3 @@ class Supervisor:
             time.sleep(GRACE_S)
             message += f", in {late[0].phase}; each rank's log shows where it was"
         return Failure("timeout", message, late[0].rank, time.time())
-
-
-def _oom_kills() -> int:
-    with contextlib.suppress(OSError):
-        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
-            return int(count[1])
-    return 0

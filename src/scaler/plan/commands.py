@@ -4,6 +4,7 @@ import functools
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ from scaler.errors import UsageError, suggest
 from scaler.importers.logs import FORMATS
 from scaler.plan.overrides import Axes
 from scaler.plan.schema import Config
+from scaler.scripts import patterns
+from scaler.scripts.formats import PROGRESS
 from scaler.serial import Scalar
 from scaler.settings import Command, Settings, declaration_of, tagged
 
-FROM_NODE = ("python", "port")  # filled in where the command runs
+# These are filled in where the command runs.
+FROM_NODE = ("python", "port", "nodes", "node_rank", "gpus_per_node", "master_addr")
 BATCHES = {"batch_size", "global_batch_size"}
 # A program that scaler ships is run only where these are its own; `support.py` skips the rest.
 FIXED_BY_PROGRAM = {"model", "batch_size", "precision"}
@@ -31,27 +35,82 @@ def command_of(config: Config) -> Command:
         raise UsageError(
             "framework=command needs command.argv, and either command.pattern or command.format. "
             "For example: 'command.argv=torchrun --nproc-per-node={gpus} train.py' "
-            r"'command.pattern=([\d.]+) images/sec'"
+            "'command.pattern={number} images/sec'"
         )
     try:
         argv = _split(words) if isinstance(words, str) else words
-        groups = re.compile(pattern).groups if pattern else 1
-    except (ValueError, re.error) as error:
-        raise UsageError(f"cannot read command.argv or command.pattern: {error}.") from None
+    except ValueError as error:
+        raise UsageError(f"cannot read command.argv: {error}.") from None
     if not argv or not argv[0]:
         raise UsageError("command.argv is empty. Give the program and its arguments.")
-    if taken := [name for name in config["params"] if name in (*FROM_NODE, "gpus")]:
+    if taken := [name for name in config["params"] if name in ("python", "port", "gpus")]:
         raise UsageError(
             f"params.{taken[0]} would hide scaler's own {{{taken[0]}}}. Give it another name."
         )
+    reading = {key: config[f"command.{key}"] for key in ("reports", "skip", "metrics")}
+    command = Command(
+        tuple(map(str, argv)), pattern, log_format, params=config["params"], **reading
+    )
+    if pattern is not None:
+        _check_pattern("command.pattern", pattern)
+    else:
+        _check_format(command, config["model.unit"])
+    for name, metric in command.metrics.items():
+        if not re.fullmatch(r"\w+", name):
+            raise UsageError(f"command.metrics.{name} needs a name of letters, digits and _.")
+        _check_pattern(f"command.metrics.{name}", metric)
+    if command.is_per_step:
+        _check_step(command, config)
+    return command
+
+
+@functools.cache
+def _check_pattern(key: str, pattern: str) -> None:
+    try:
+        groups = patterns.compiled(pattern).groups
+    except re.error as error:
+        raise UsageError(f"cannot read {key}: {error.msg}.") from None
     if groups != 1:
         raise UsageError(
-            f"command.pattern has {groups} groups. Put one pair of parentheses round the "
-            "throughput, and write any other as (?:...)."
+            f"{key} has {groups} groups. Write {{number}} once where the figure is, or put one "
+            "pair of parentheses round it, and write any other as (?:...)."
         )
-    if log_format and log_format not in FORMATS:
-        raise UsageError(f"no command.format {log_format!r}. {suggest(log_format, FORMATS)}")
-    return Command(tuple(map(str, argv)), pattern, log_format, config["params"])
+
+
+def _check_format(command: Command, unit: str | None) -> None:
+    name, known = str(command.log_format), [*FORMATS, *PROGRESS]
+    if name not in known:
+        raise UsageError(f"no command.format {name!r}. {suggest(name, known)}")
+    if command.reports != "job_rate":
+        raise UsageError(f"command.format={name} knows what it reports. Leave out command.reports.")
+    if command.skip is not None and name not in PROGRESS:
+        raise UsageError(f"command.format={name} prints one total. Leave out command.skip.")
+    if name in PROGRESS and PROGRESS[name].unit == "tokens" and unit not in (None, "tokens"):
+        raise UsageError(f"command.format={name} counts tokens. Leave out model.unit={unit}.")
+
+
+def _check_step(command: Command, config: Config) -> None:
+    """A step's time gives a rate only with the work of a step."""
+    reports = f"command.reports={command.reports}"
+    if hidden := sorted(BATCHES & command.params.keys()):
+        raise UsageError(f"{reports} needs {hidden[0]}=N, in place of params.{hidden[0]}.")
+    is_stated = any(isinstance(config[key], int) for key in BATCHES)
+    if not is_stated and command.names.isdisjoint(BATCHES):
+        raise UsageError(
+            f"{reports} needs the examples in a step. Put {{batch_size}} in command.argv, or say "
+            "what the script uses with batch_size=N or global_batch_size=N."
+        )
+    count = config["model.units_per_example"]
+    if isinstance(count, str) or (config["model.unit"] == "tokens" and not count):
+        raise UsageError(f"{reports} needs model.units_per_example=N, the units in one example.")
+    if count not in (None, 1) and not config["model.unit"]:
+        raise UsageError("model.units_per_example needs model.unit to name them, such as tokens.")
+
+
+def choices(command: Command, config: Config) -> dict[str, Any]:
+    """By key, the settings that follow from a script's format."""
+    progress = PROGRESS.get(command.log_format or "")
+    return {"model.unit": config["model.unit"] or progress.unit} if progress else {}
 
 
 @functools.cache
@@ -63,6 +122,10 @@ def _told_of(command: Command, framework: str) -> set[str]:
     """The names of the settings that reach the program, or that hold without its knowing."""
     # {lr} is short for {params.lr}.
     told = {f"params.{name}" if name in command.params else name for name in command.names}
+    if command.is_per_step or command.log_format == "megatron":
+        told.add("model.units_per_example")
+    if command.is_per_step:  # the user says what a step is, if the script is not told
+        told |= {*BATCHES, "accumulate"}
     if told & BATCHES:
         told |= BATCHES
     if "accumulate" in told:
@@ -97,6 +160,11 @@ def known_settings(settings: Settings, recorded: dict[str, Any], is_named: bool)
     known |= {f"params.{name}": value for name, value in command.params.items()}
     known["command.argv"] = shlex.join(command.argv)
     known["command.pattern"] = command.pattern or command.log_format
+    known |= {f"command.metrics.{name}": pattern for name, pattern in command.metrics.items()}
+    if command.reports != "job_rate":
+        known["command.reports"] = command.reports
+    if command.skip is not None:
+        known["command.skip"] = command.skip
 
     valid = {*FROM_NODE, *values(settings, recorded | known)}
     if unknown := sorted(command.names - valid):
@@ -117,10 +185,16 @@ def values(settings: Settings, recorded: Mapping[str, Scalar]) -> dict[str, Scal
 def refuse_unread_keys(configs: Sequence[Config], own: Axes) -> None:
     """Where every point runs a program, a key that none is told of would only label the rows."""
     told: set[str] = set()
+    varied: set[str] = set()
     for config in configs:
-        told |= _told_of(command_of(config), config["framework.name"])
+        command = command_of(config)
+        told |= _told_of(command, config["framework.name"])
+        # What a step is can be stated, but it cannot be varied without the script's knowing.
+        varied |= _told_of(replace(command, reports="job_rate"), config["framework.name"])
     for key, given in own.items():
-        if _has_effect(key, told) or (len(given) == 1 and _is_harmless(key)):
+        if len(given) > 1 and _has_effect(key, varied):
+            continue
+        if len(given) == 1 and (_has_effect(key, told) or _is_harmless(key)):
             continue
         if (framework := configs[0]["framework.name"]) == "command":
             raise UsageError(f"{key} would have no effect. Put {{{key}}} in command.argv.")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from scaler.errors import UsageError
-from scaler.plan.overrides import LITERAL_KEYS, flatten
+from scaler.plan.overrides import flatten, takes_text
 
 # One value of these is a list, so an axis of them is a list of lists.
 _LISTS = ("model.input_shape", "devices", "command.argv", "cluster.include")
@@ -22,7 +22,7 @@ def as_overrides(keywords: Mapping[str, Any]) -> Iterator[str]:
             values = [values]
         if not values:
             raise UsageError(f"{key}=[] has no value, so there would be nothing to run.")
-        if key in LITERAL_KEYS and isinstance(given, str | os.PathLike):
+        if takes_text(key) and isinstance(given, str | os.PathLike):
             yield f"{key}={os.fspath(given)}"
         else:
             name = "+sweep" if key == "sweep" else key

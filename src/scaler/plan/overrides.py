@@ -62,11 +62,15 @@ def home_expanded(path: str) -> Path:
         ) from None
 
 
+def takes_text(key: str) -> bool:
+    return key in LITERAL_KEYS or key.startswith("command.metrics.")
+
+
 def is_literal(key: str, text: str) -> bool:
     if key == "command.argv":
         return not text.startswith(("[", *QUOTES))
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in QUOTES
-    return key in LITERAL_KEYS and not quoted and text != "null"
+    return takes_text(key) and not quoted and text != "null"
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -68,6 +68,8 @@ class Resolver:
         values = {**config.base.values, **config.changes, **self._choices(point, config, hardware)}
         values |= huggingface.choices(config, self._sources.model_config)
         command = commands.command_of(config) if framework.runs_own_loop else None
+        if command:
+            values |= commands.choices(command, config)
         settings = build(Settings, values, command=command)
         nodes, shortage = self._span(settings)
         skip = shortage or support.obstacle(settings, self._inventory, nodes)

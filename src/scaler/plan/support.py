@@ -25,8 +25,10 @@ def obstacle(settings: Settings, inventory: Inventory, nodes: int) -> str | None
 
 
 def _own_loop(settings: Settings, nodes: int) -> Iterator[str]:
-    if nodes > 1:
+    if nodes > 1 and settings.framework != "command":
         yield f"framework={settings.framework} runs on one node"
+    if nodes > 1 and settings.command and not settings.command.spans_nodes:
+        yield "a script runs on one node, unless command.argv names {node_rank}"
     if settings.framework == "h2o":
         if settings.model.name != "autoencoder":
             yield "H2O runs only model=autoencoder"

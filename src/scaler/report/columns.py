@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from scaler.results.columns import CLASSIC_DATA, COLUMNS, guard_formula
 from scaler.results.notes import joined
-from scaler.results.result import DEVICE, Observed, Result, Summary
+from scaler.results.result import DEVICE, METRICS, Observed, Result, Summary
 from scaler.serial import Scalar
 from scaler.stats.comparison import Comparison
 from scaler.stats.diagnosis import PARTS, Diagnosis
@@ -19,9 +19,10 @@ _RENAMED = {"gpus": "gpu", DEVICE: "device"}
 
 
 def header(rows: Sequence[Row]) -> list[str]:
-    """The fixed columns, then every other setting that any row has."""
+    """The fixed columns, then every metric and every other setting that any row has."""
+    metrics = sorted({METRICS + name for row in rows for name in row.result.metrics})
     keys = set[str]().union(*(row.result.settings for row in rows))
-    return [*COLUMNS, *sorted(keys.difference(COLUMNS, _RENAMED))]
+    return [*COLUMNS, *metrics, *sorted(keys.difference(COLUMNS, _RENAMED))]
 
 
 def record(row: Row) -> dict[str, Scalar]:
@@ -29,6 +30,7 @@ def record(row: Row) -> dict[str, Scalar]:
     result = row.result
     cells = {_RENAMED.get(key, key): value for key, value in result.settings.items()}
     cells.update(_measured(result.summary, result.observed))
+    cells.update((METRICS + name, value) for name, value in result.metrics.items())
     cells.update(
         data_type=_data_type(result),
         status=result.status,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from scaler.report import wording
 from scaler.report.sections import Section
 from scaler.results.notes import Flag, joined
-from scaler.results.result import Result
+from scaler.results.result import METRICS, Result
 from scaler.stats.diagnosis import PARTS
 from scaler.stats.inference import Interval
 from scaler.stats.rows import Row
@@ -75,6 +75,10 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         Column(f"{unit}/J", [_number(each.images_per_joule) for each in seen]),
         text_column("worst link", [each.worst_link for each in seen]),
     ]
+    for name in sorted({name for row in rows for name in row.result.metrics}):
+        values = (row.result.metrics.get(name) for row in rows)
+        cells = [Cell() if value is None else Cell(f"{value:,.5g}", value) for value in values]
+        extras.append(Column(METRICS + name, cells))
     if brief:
         extras.append(text_column("flags", [_flags(row) for row in rows]))
     else:

@@ -19,6 +19,7 @@ class Flag(enum.Enum):
     SLOW_NODE = "slow node", "a sample ran on a node that is consistently slower than the others"
     SKIPPED_UPDATES = "skipped updates", "fp16 overflowed, so some steps did not update the weights"
     SELF_REPORTED = "self-reported", "the program timed itself, so scaler's checks did not apply"
+    DOUBTFUL = "doubtful reading", "a script's output could mean another figure, as its note says"
     FAILED_SAMPLES = "failed samples", "some samples failed, and are not counted"
     NOT_MEMORY = (
         "batch not limited by memory",

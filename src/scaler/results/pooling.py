@@ -166,6 +166,7 @@ class _Trial:
         self.facts: list[Facts] = []
         self.nodes: int | None = None
         self.values: defaultdict[str, list[Any]] = defaultdict(list)
+        self.metrics: defaultdict[str, list[float]] = defaultdict(list)
         self.raised: Counter[Flag] = Counter()  # in how many samples
 
     def agrees_with(self, sample: Sample) -> bool:
@@ -198,6 +199,8 @@ class _Trial:
         self._collect(rank_ms=measured.rank_ms or None)
         self.raised[Flag.SKIPPED_UPDATES] += measured.skipped_updates > 0
         self.raised[Flag.SELF_REPORTED] += measured.self_reported
+        for name, value in measured.metrics.items():
+            self.metrics[name].append(value)
 
     def _add_telemetry(self, sample: Sample, throughput: float) -> None:
         gpus = sample.telemetry
@@ -239,6 +242,7 @@ class _Trial:
             unit=self.unit,
             notes=tuple(notes),
             observed=self._observed(),
+            metrics={name: fmean(values) for name, values in self.metrics.items()},
             readings=tuple(self.readings),
             log=self.log,
             commands=tuple(self.commands),

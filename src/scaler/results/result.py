@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from scaler import shipped
@@ -15,6 +15,7 @@ from scaler.settings import Traits
 DEVICE = "hardware.device"
 ENVIRONMENT = ("hardware.", "software.")
 VARIABLES = "software.env."  # the tuning variables that the ranks inherited
+METRICS = "metrics."  # the columns of a script's other figures
 EXAMPLE_UNITS = ("images", "examples")
 
 
@@ -77,6 +78,7 @@ class Result:
     unit: str = "images"
     notes: tuple[Note, ...] = ()
     observed: Observed = Observed()
+    metrics: Mapping[str, float] = field(default_factory=dict)  # a script's other figures
     readings: tuple[Reading, ...] = ()  # oldest first; a table has none
     log: str | None = None  # of the latest sample that failed
     commands: tuple[str, ...] = ()

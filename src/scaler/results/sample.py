@@ -26,6 +26,8 @@ class Measurement(Facts):
     warmup_steps: int | None = None
     loss: float | None = None
     skipped_updates: int = 0
+    read_from: str | None = None  # what such a program printed, and the arithmetic done on it
+    metrics: Mapping[str, float] = field(default_factory=dict)  # its other figures, by name
 
 
 @dataclass(frozen=True)

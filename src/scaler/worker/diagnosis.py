@@ -1,6 +1,10 @@
-"""What the errors of CUDA and its libraries mean, whichever framework passed them on."""
+"""What the errors of CUDA and its libraries mean, and what the end of a process does."""
 
+import contextlib
 import re
+import signal
+from pathlib import Path
+from typing import Literal
 
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OUT_OF_MEMORY|can't allocate memory"
@@ -57,3 +61,20 @@ def mentions_full_shared_memory(text: str) -> bool:
 def start_up_fix(text: str) -> str | None:
     """The fix for an error in starting CUDA that is the machine's fault, not the framework's."""
     return next((fix for sign, fix in START_UP_FIXES.items() if re.search(sign, text)), None)
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory."""
+    with contextlib.suppress(OSError):
+        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(count[1])
+    return 0
+
+
+def ending(code: int, earlier_oom_kills: int) -> tuple[Literal["oom", "failed"], str]:
+    """The status of a process that ended with this exit code, and its end in words."""
+    if code == -signal.SIGKILL and oom_kills() > earlier_oom_kills:
+        return "oom", "the kernel killed it for lack of host memory"
+    if code >= 0:
+        return "failed", f"exited with status {code}"
+    return "failed", f"killed by signal {-code} ({signal.strsignal(-code)})"

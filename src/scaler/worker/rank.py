@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, Self, TextIO
 
 from scaler.serial import revive
-from scaler.worker import diagnosis, inputs
+from scaler.settings import Command
+from scaler.worker import diagnosis, inputs, program
 from scaler.worker.spec import Mistake, Unsupported, locate
 
 _events: TextIO | None = None
@@ -25,12 +26,12 @@ preloaded_files: dict[str, str] = {}  # what the model's libraries read in the f
 
 @dataclass(frozen=True)
 class Order:
-    """Call `function(*arguments)`, or become the program `argv`."""
+    """Call `function(*arguments)`, or run the script of `command`."""
 
     folder: str
     function: str = ""
     arguments: tuple[Any, ...] = ()
-    argv: tuple[str, ...] = ()
+    command: Command | None = None
     framework: str | None = None  # the module that can tell its own out-of-memory errors
     environment: Mapping[str, str | None] = field(default_factory=dict)  # None is unset
     sources: Mapping[str, str] = field(default_factory=dict)  # for `inputs.fix_sources`
@@ -62,21 +63,11 @@ def carry_out(order: Order, events: int) -> NoReturn:
         os.chdir(order.folder)
         if order.memory_limit_bytes:
             resource.setrlimit(resource.RLIMIT_DATA, (order.memory_limit_bytes,) * 2)
-        if order.argv:
-            signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
-            _become_program(order.argv)
-        faulthandler.enable()
-        faulthandler.register(signal.SIGUSR1)  # the agent asks where a hung rank is
-        tempfile.tempdir = None  # look at TMPDIR again
-        sys.path.insert(0, order.folder)
-        inputs.fix_sources(order.sources)
-        if order.unwatched is not None:
-            for name, digest in preloaded_files.items():
-                _send(file=name, digest=digest)
-            inputs.watch(lambda name, digest: _send(file=name, digest=digest), order.unwatched)
-        result = locate(order.function)(*order.arguments)
+        result = program.run(order.command) if order.command else _call(order)
         _stop_watching()
         _send(result=result)
+    except program.ProgramFailed as failure:
+        _send(status=failure.status, error=str(failure), time=time.time())
     except BaseException as error:
         failed_at = time.time()
         _stop_watching()  # a traceback opens the sources
@@ -90,16 +81,22 @@ def carry_out(order: Order, events: int) -> NoReturn:
         signal.pause()
 
 
+def _call(order: Order) -> Any:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the agent asks where a hung rank is
+    tempfile.tempdir = None  # look at TMPDIR again
+    sys.path.insert(0, order.folder)
+    inputs.fix_sources(order.sources)
+    if order.unwatched is not None:
+        for name, digest in preloaded_files.items():
+            _send(file=name, digest=digest)
+        inputs.watch(lambda name, digest: _send(file=name, digest=digest), order.unwatched)
+    return locate(order.function)(*order.arguments)
+
+
 def _stop_watching() -> None:
     for name in inputs.rewritten():
         _send(file=name, digest=inputs.WRITTEN)
-
-
-def _become_program(argv: tuple[str, ...]) -> NoReturn:
-    try:
-        os.execvp(argv[0], argv)
-    except OSError as error:
-        raise OSError(f"cannot run {argv[0]}: {error.strerror}") from None
 
 
 def _send(**event: Any) -> None:

@@ -84,7 +84,7 @@ def _become(order_file: int, log: int, events: int) -> NoReturn:
         if order.cores:
             os.sched_setaffinity(0, order.cores)
         os.set_inheritable(events, True)
-        if order.spawn and not order.argv:
+        if order.spawn and not order.command:
             os.set_inheritable(order_file, True)
             command = ["-m", "scaler.worker", "rank", str(order_file), str(events)]
             os.execv(sys.executable, [sys.executable, *command])
