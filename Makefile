@@ -4,7 +4,7 @@ READY := .venv/.ready
 ENVIRONMENTS := horovod torch-xla h2o tensorflow-gpu
 PARALLEL ?= --numprocesses=2 --dist=loadfile
 
-.PHONY: run test test-all lint benchmarks gpu-check install
+.PHONY: run test test-all lint benchmarks gpu-check install services
 
 run: $(READY)
 	$(BIN)/python -m scaler +sweep=inception $(ARGS)
@@ -13,10 +13,17 @@ test: $(READY)
 	$(BIN)/python -m compileall -q src # the tests start hundreds of processes
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
-test-all: $(READY)
+test-all: services
 	for name in $(ENVIRONMENTS); do $(BIN)/python -m scaler env create $$name || exit; done
 	$(BIN)/python tests/lowest_versions.py
 	$(BIN)/python -m pytest --slow $(PARALLEL) $(ARGS)
+
+# The real software that the cluster tests run against. They start it themselves.
+services: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[services]'
+	command -v slurmctld >/dev/null || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq slurmctld slurmd slurm-client munge iproute2 >/dev/null; } || \
+		echo "Slurm's tests will be skipped: installing it needs root and apt." >&2
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -62,9 +62,9 @@ head_setup_commands:
   - bash ~/scaler/launch/setup-vm.sh boto3 s3fs
 worker_setup_commands:
   - bash ~/scaler/launch/setup-vm.sh
-  # Delete those that your sweeps do not use. A failed build skips its rows and spares the node.
-  - scaler env create tensorflow-gpu || true
-  - scaler env create horovod || true
+  # Keep those that your sweeps use. A failed build skips its rows and spares the node.
+  - scaler env create horovod --framework torch || true
+  # - scaler env create tensorflow-gpu || true
 
 head_start_ray_commands:
   # A second `ray up` leaves a running head alone. Workers get an hour to build, not half of one.

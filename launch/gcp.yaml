@@ -68,13 +68,17 @@ rsync_exclude: [__pycache__]
 # Every list below is given, even if empty: Ray's defaults install a nightly build of Ray,
 # end every Ray process of the machine, and open the dashboard on all interfaces.
 setup_commands: []
+initialization_commands:
+  # The image points NCCL at a network that a2 machines lack, and NCCL then cannot start. The head's
+  # variables travel to the ranks too. Delete this line for a3-ultragpu or a4 machines.
+  - sudo rm -f /etc/profile.d/nccl_env.sh
 head_setup_commands:
   - bash ~/scaler/launch/setup-vm.sh google-api-python-client cryptography gcsfs
 worker_setup_commands:
   - bash ~/scaler/launch/setup-vm.sh
-  # Delete those that your sweeps do not use. A failed build skips its rows and spares the node.
-  - scaler env create tensorflow-gpu || true
-  - scaler env create horovod || true
+  # Keep those that your sweeps use. A failed build skips its rows and spares the node.
+  - scaler env create horovod --framework torch || true
+  # - scaler env create tensorflow-gpu || true
 
 head_start_ray_commands:
   # A second `ray up` leaves a running head alone. Workers get an hour to build, not half of one.

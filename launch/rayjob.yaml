@@ -12,7 +12,9 @@ spec:
   entrypoint: >-
     scaler +sweep=inception cluster=ray cluster.wait_s=1800
     out=/results/inception mirror=s3://CHANGE-ME/inception
-  backoffLimit: 1  # if the head is lost, a new cluster resumes from the mirror
+  # KubeRay would build a new cluster after any exit status but 0, and one failed sample gives 1.
+  # If the head is lost, delete the job and apply it again: it resumes from the mirror.
+  backoffLimit: 0
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"

@@ -9,7 +9,12 @@ venv=$HOME/venv
 # A new machine spends its first minutes updating itself, and holds apt's lock meanwhile.
 cloud-init status --wait >/dev/null || true
 apt=(sudo DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
-"${apt[@]}" update
+# That timeout does not cover the lock that `update` takes.
+deadline=$((SECONDS + 600))
+until "${apt[@]}" update; do
+    ((SECONDS < deadline)) || exit 1
+    sleep 10
+done
 "${apt[@]}" install build-essential cmake python3-dev python3-venv
 
 # Otherwise systemd empties /dev/shm, under a running sample, when the last SSH session ends.

@@ -2,6 +2,7 @@ import functools
 import importlib.util
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -12,6 +13,11 @@ from simulated_gpus.machine import SimulatedGpus, why_unavailable
 from scaler import envs
 from scaler.cli import main
 from scaler.hardware.inventory import read_inventory
+
+SERVICES = {
+    "slurm": lambda: os.geteuid() == 0 and all(map(shutil.which, ("slurmctld", "munged", "ip"))),
+    "s3": lambda: all(map(importlib.util.find_spec, ("moto", "s3fs", "flask"))),
+}
 
 
 def pytest_addoption(parser):
@@ -62,6 +68,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a network namespace, to keep it from contacting other hosts")
     for marker in item.iter_markers("gpu"):
         require_gpus(item, *marker.args, **marker.kwargs)
+    for marker in item.iter_markers("service"):
+        if not SERVICES[marker.args[0]]():
+            pytest.skip(
+                f"needs {marker.args[0]}: `make services` installs it, and Slurm needs root"
+            )
     for marker in item.iter_markers("environment"):
         name = marker.args[0]
         if not any(envs.interpreter(name, f) for f in ("torch", "tensorflow", "h2o")):

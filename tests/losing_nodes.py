@@ -12,9 +12,13 @@ from scaler.results.record import Record
 class Cluster:
     def __init__(self, nodes, spares=()):
         self.nodes, self.spares = nodes, list(spares)
+        self.released = []
 
-    def replacements(self, lost):
+    def replacements(self, lost, is_patient=True):
         return [self.spares.pop(0)] if self.spares else []
+
+    def release(self, name):
+        self.released.append(name)
 
     def hurry(self):
         """Its agents always answer."""

@@ -11,14 +11,40 @@ from pathlib import Path
 
 import psutil
 from rig import eventually, scaler_environment
+from simulated_gpus import nvml
 
 RAY = str(Path(sys.executable).with_name("ray"))
 PENDING = """
 import json, ray, sys
-ray.init(sys.argv[1], logging_level=50)
+ray.init(sys.argv[1], logging_level=50, log_to_driver=False)
 groups = [g for g in ray.util.placement_group_table().values() if g["state"] == "PENDING"]
 print(json.dumps([bundle for group in groups for bundle in group["bundles"].values()]))
 """
+OCCUPY = """
+import json, ray, sys
+ray.init(sys.argv[1], logging_level=50, log_to_driver=False)
+ray.util.placement_group(json.loads(sys.argv[2]), "STRICT_SPREAD").wait(60)
+print(flush=True)
+sys.stdin.read()
+"""
+LIVE = """
+import json, ray, sys
+ray.init(sys.argv[1], logging_level=50, log_to_driver=False)
+print(json.dumps([n["NodeID"] for n in ray.nodes() if n["Alive"] and "GPU" in n["Resources"]]))
+"""
+LOCAL_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider"
+HEAD_ID = "f" * 51 + "00000"  # Ray's local provider numbers its workers from here
+
+
+def gpus_for_each_node(folder, names):
+    """Eight simulated cards for each, and the variables under which a node finds its own."""
+    machines = {name: nvml.machine(folder / name, "h100") for name in names}
+    (folder / "sitecustomize.py").write_text(
+        "import os\n"
+        "name = os.environ.get('SLURMD_NODENAME') or os.environ.get('RAY_CLOUD_INSTANCE_ID', '')\n"
+        f"os.environ['SIMULATED_GPUS'] = f'{folder}/{{name[-1:]}}/nvml'\n"
+    )
+    return machines, machines[names[0]].env | {"PYTHONPATH": str(folder)}
 
 
 def free_port():
@@ -47,14 +73,59 @@ class RayCluster:
             "RAY_health_check_initial_delay_ms": "0",
         }
 
-    def start_head(self, *options, cpus=0, prefix=()):
+    def start_head(self, *options, cpus=0, prefix=(), env=None):
         dashboard = (
             ()
             if any("dashboard" in option for option in options)
             else ("--include-dashboard=false",)
         )
         head = ["--head", f"--port={self.port}", f"--temp-dir={self.home}", *dashboard, *options]
-        return self._start(head, cpus, self.host, prefix, {})
+        return self._start(head, cpus, self.host, prefix, env or {})
+
+    def start_autoscaling(self, max_workers, version, env, min_workers=0):
+        """Ray's own autoscaler, whose workers are processes on this machine.
+
+        `ray.cluster_utils.AutoscalingCluster` does the same, but runs `ray stop` first.
+        """
+        resources = {"CPU": 1, "GPU": 8, "object_store_memory": 100_000_000}
+        limits = {"min_workers": min_workers, "max_workers": max_workers}
+        config = {
+            "cluster_name": "test",
+            "max_workers": max_workers,
+            "idle_timeout_minutes": 0.25,
+            "upscaling_speed": 1.0,
+            "provider": {
+                "type": "external",  # Ray's wheel lacks the defaults of "fake_multinode"
+                "module": f"{LOCAL_PROVIDER}.FakeMultiNodeProvider",
+                "gcs_address": self.address,
+                "head_node_id": HEAD_ID,
+                "launch_multiple": True,
+                "use_node_id_as_ip": True,
+                "disable_node_updaters": True,
+                "disable_launch_config_check": True,
+            },
+            "head_node_type": "ray.head.default",
+            "available_node_types": {
+                "ray.head.default": {"resources": {}, "node_config": {}, "max_workers": 0},
+                "gpu": {"resources": resources, "node_config": {}, **limits},
+            },
+            "auth": {},
+            "docker": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+        }
+        stages = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray")
+        config |= {f"{stage}_commands": [] for stage in (*stages, "worker_start_ray")}
+        (self.home / "autoscaling.yaml").write_text(json.dumps(config))
+        variables = {
+            "RAY_FAKE_CLUSTER": "1",
+            "RAY_enable_autoscaler_v2": str(version - 1),
+            "RAY_CLOUD_INSTANCE_ID": HEAD_ID,
+            "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID,
+            "RAY_NODE_TYPE_NAME": "ray.head.default",
+        }
+        options = (f"--autoscaling-config={self.home}/autoscaling.yaml", "--num-gpus=0")
+        self.start_head(*options, env=env | variables)
 
     def add_node(self, cpus, *options, host=None, prefix=(), env=None):
         joining = [f"--address={self.address}", *options]
@@ -100,9 +171,24 @@ class RayCluster:
 
     def pending_bundles(self):
         """What an autoscaler would be asked for."""
-        command = [sys.executable, "-c", PENDING, self.address]
+        return json.loads(self._driver(PENDING).communicate()[0])
+
+    def gpu_nodes(self):
+        """The last character of the id of each that is alive."""
+        return sorted(name[-1] for name in json.loads(self._driver(LIVE).communicate()[0]))
+
+    @contextlib.contextmanager
+    def occupied(self, bundles):
+        """Another user holds these, each on a node of its own."""
+        with self._driver(OCCUPY, json.dumps(bundles)) as user:
+            user.stdout.readline()
+            yield
+
+    def _driver(self, code, *arguments):
+        command = [sys.executable, "-c", code, self.address, *arguments]
         environment = scaler_environment(self.env | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
-        return json.loads(subprocess.check_output(command, env=environment))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, env=environment, **pipes)
 
     def close(self):
         for node in reversed(self.nodes):

@@ -493,9 +493,11 @@ class Cluster:
     )
     wait_s: Amount = setting(900.0, "How long to wait for nodes to start or come free")
     min_gpus: Count | None = setting(
-        None, "GPUs to ask the autoscaler for; null is the largest trial"
+        None, "GPUs to reserve, or to ask the autoscaler for; null is the largest trial"
     )
-    retries: Whole = setting(2, "Reruns of a sample that was lost with its node")
+    retries: Whole = setting(
+        2, "Reruns of a sample lost with its node, and new tries after faulty nodes"
+    )
     include: tuple[str, ...] = setting(
         (), "Globs of files to send, besides *.py and *.sh", accepts=list[str]
     )

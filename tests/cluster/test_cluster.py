@@ -11,7 +11,7 @@ from collections import Counter
 import psutil
 import pytest
 from ray_cluster import RAY, RayCluster, free_port
-from rig import TESTS, eventually, recorded, scaler_command, scaler_environment, specimen
+from rig import TESTS, eventually, recorded, scaler_command, scaler_environment, specimen, start
 from simulated_gpus import nvml
 
 pytestmark = pytest.mark.offline
@@ -98,6 +98,88 @@ def test_tensorflow_spans_two_nodes(two_nodes, tmp_path):
     assert len(verify_spanning(two_nodes, tmp_path, *model, "gpus=4")) == 1
 
 
+SPANNING = """
+import os, pathlib, sys, time, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+dist.all_reduce(total := torch.tensor(float(os.environ["EACH"])))
+if os.environ["EACH"] == "0":
+    pathlib.Path(sys.argv[1], f"pid{dist.get_rank()}").write_text(str(os.getpid()))
+    dist.barrier()
+    if dist.get_rank() == 3:
+        raise KeyError("labels")
+    if sys.argv[2] == "hangs":  # as under NCCL
+        time.sleep(600)
+dist.barrier()
+if dist.get_rank() == 0:
+    print(f"{total.item()} it/s", flush=True)
+os._exit(0)  # Gloo's threads sometimes abort the interpreter as it shuts down
+"""
+
+
+def torchrun(cluster, folder, survivor=""):
+    (folder / "train.py").write_text(SPANNING)
+    argv = (
+        "torchrun --nnodes={nodes} --node-rank={node_rank} --nproc-per-node={gpus_per_node} "
+        f"--master-addr={{master_addr}} --master-port={{port}} train.py {folder} {survivor}"
+    )
+    keys = ("command.pattern={number} it/s", "cluster.interface=lo", "hardware=cpu", "samples=1")
+    return on(cluster, *ECHO, f"command.argv={argv}", *keys)
+
+
+@pytest.mark.slow
+def test_a_torchrun_script_spans_two_nodes_with_a_variable_as_an_axis(two_nodes, cli, tmp_path):
+    run = cli(*torchrun(two_nodes, tmp_path), "gpus=4", "env.EACH=10,25", env=two_nodes.env)
+    assert run.returncode == 0, run.stderr
+    assert {
+        (s.settings["env.EACH"], s.measurement.throughput, len(s.placement.nodes))
+        for s in recorded(tmp_path / "r")
+    } == {(10, 40, 2), (25, 100, 2)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("survivor", ["hangs", "complains"])
+def test_a_script_that_dies_on_one_node_is_stopped_on_both(two_nodes, cli, tmp_path, survivor):
+    run = cli(*torchrun(two_nodes, tmp_path, survivor), "gpus=4", "env.EACH=0", env=two_nodes.env)
+    (sample,) = recorded(tmp_path / "r")
+    assert (run.returncode, sample.status) == (1, "failed")
+    assert sample.note == "node 1: exited with status 1: KeyError: 'labels'"
+    assert "KeyError" in (tmp_path / "r" / sample.log).read_text()
+    pids = [int(file.read_text()) for file in tmp_path.glob("pid*")]
+    assert len(pids) == 4 and not any(map(psutil.pid_exists, pids))
+
+
+@pytest.mark.slow
+def test_ranks_get_the_shells_variables_and_the_usual_priority(two_nodes, cli, tmp_path):
+    (tmp_path / "train.sh").write_text('echo "$((NCCL_NTHREADS + HOROVOD_X + $(nice))) it/s $MINE"')
+    shell = {"NCCL_NTHREADS": "100", "HOROVOD_X": "2000", "MINE": "stays at home"}
+    sweep = on(two_nodes, *ECHO, "hardware=cpu", "command.argv=sh train.sh", "samples=4")
+    assert cli(*sweep, env=two_nodes.env | shell).returncode == 0
+    samples = recorded(tmp_path / "r")
+    assert (tmp_path / "r" / samples[0].log).read_text() == f"{2100 + os.nice(0)} it/s \n"
+    assert samples[0].software["env.NCCL_NTHREADS"] == "100"
+    assert len({sample.placement.nodes for sample in samples}) == 1  # it needs only one
+
+
+@pytest.mark.slow
+def test_it_says_that_it_waits_for_busy_nodes_and_takes_them_once_free(two_nodes, tmp_path):
+    sweep = on(two_nodes, *ECHO, "hardware=cpu", "command.argv=echo 5 it/s", "samples=1")
+    with two_nodes.occupied([{"CPU": 1}, {"CPU": 1}]):
+        driver = start(*sweep, cwd=tmp_path, env=two_nodes.env)
+        line = driver.stderr.readline()
+    assert "for 2 CPUs: other work is using 2 nodes" in line
+    driver.communicate()
+    assert (driver.returncode, len(recorded(tmp_path / "r"))) == (0, 1)
+
+
+@pytest.mark.slow
+def test_a_trial_too_large_for_a_fixed_cluster_is_skipped_without_waiting(two_nodes, cli):
+    sweep = ("command.argv=echo 5 it/s {node_rank}", "gpus=1,8", "samples=1", "hardware=cpu")
+    run = cli(*on(two_nodes, *ECHO, *sweep), env=two_nodes.env)
+    assert run.returncode == 0 and "Waiting" not in run.stderr
+    assert "The cluster gives 4 CPUs, and lacks 4 more." in run.stderr
+
+
 @pytest.mark.slow
 def test_a_wrong_token_and_a_dead_address(two_nodes, cli):
     wrong = cli(*on(two_nodes), env=two_nodes.env | {"RAY_AUTH_TOKEN": "0" * 64})
@@ -119,6 +201,7 @@ def test_nodes_work_at_once_and_one_may_die_in_mid_sample(two_nodes, tmp_path):
         "command.argv=sh train.sh {n}",
         "params.n=1,2",
         "samples=5",
+        "cluster.min_gpus=4",
     )
     driver = subprocess.Popen(
         scaler_command(*sweep),

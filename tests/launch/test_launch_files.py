@@ -138,45 +138,46 @@ def test_the_sweeps_in_the_guide_plan():
         assert_plans(["scaler", *shlex.split(arguments, comments=True)])
 
 
-# Each stand-in records how it was called. The one for srun then waits, as Ray would, to be ended.
-STAND_INS = {
-    "srun": 'echo "$$ $RAY_AUTH_MODE $RAY_AUTH_TOKEN $*" >>steps; exec sleep 600',
-    "ray": "test -s steps",
-    "python": 'until [ "$(wc -l <steps)" -ge "$STEPS" ]; do sleep 0.01; done',
-    "scaler": """
-        [ "$1" = env ] && exit 1
-        echo "$RAY_ADDRESS $RAY_AUTH_TOKEN scaler $*" >sweep
-        exit 7
-    """,
-    "sleep": "case $1 in 600) exec /bin/sleep 600 ;; *) exec /bin/sleep 0.01 ;; esac",
-}
+def test_a_failed_sample_does_not_make_the_rayjob_build_another_cluster():
+    assert yaml.safe_load(text("rayjob.yaml"))["spec"]["backoffLimit"] == 0
+
+
+def test_the_cloud_clients_are_pinned_so_that_pip_need_not_search():
+    pinned = {line.partition("==")[0] for line in (ROOT / "constraints.txt").read_text().split()}
+    assert {"boto3", "botocore", "aiobotocore", "s3fs", "gcsfs"} <= pinned
+
+
+def run_with(tmp_path, script, programs, *arguments):
+    """The script, with stand-ins for `programs` that add their calls to a file."""
+    (tmp_path / "bin").mkdir()
+    for name, body in programs.items():
+        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\necho "{name} $*" >>calls\n{body}\n')
+        (tmp_path / "bin" / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    command = [LAUNCH / script, *arguments]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    return done, (tmp_path / "calls").read_text()
+
+
+def test_a_new_machine_waits_for_apts_lock(tmp_path):
+    busy_twice = 'case "$*" in *update) [ "$(grep -c update calls)" -gt 2 ] ;; *) exit 9 ;; esac'
+    done, calls = run_with(
+        tmp_path, "setup-vm.sh", {"sudo": busy_twice, "cloud-init": "", "sleep": ""}
+    )
+    assert (calls.count("update"), "install" in calls, done.returncode) == (3, True, 9)
+
+
+def test_the_slurm_script_passes_over_an_old_python(tmp_path):
+    pythons = {"python3": "exit 1", "python3.13": "exit 1", "python3.12": '[ "$1" = -c ]'}
+    _, calls = run_with(tmp_path, "slurm.sh", pythons)
+    assert calls.splitlines()[-1] == "python3.12 -m venv --clear .venv"
 
 
 @pytest.mark.parametrize(
-    ("nodes", "arguments"), [(1, []), (4, ["model=resnet50", "gpus=8,16,32", "out=runs/nodes"])]
+    ("arguments", "built"),
+    [([], ["scaler env create horovod --framework torch"]), (["gpus=8"], [])],
 )
-def test_the_slurm_script_runs_its_sweep_and_ends_its_own_steps(tmp_path, nodes, arguments):
-    programs = tmp_path / ".venv" / "bin"
-    programs.mkdir(parents=True)
-    for name, body in STAND_INS.items():
-        (programs / name).write_text(f"#!/bin/sh\n{body}\n")
-        (programs / name).chmod(0o755)
-    job = {
-        "SLURMD_NODENAME": "node1",
-        "SLURM_JOB_NUM_NODES": str(nodes),
-        "STEPS": str(min(nodes, 2)),
-    }
-
-    done = subprocess.run([LAUNCH / "slurm.sh", *arguments], cwd=tmp_path, env=os.environ | job)
-
-    assert done.returncode == 7
-    address, token, *sweep = (tmp_path / "sweep").read_text().split()
-    assert (address, len(token)) == ("node1:6379", 64)
-    assert "cluster=ray" in sweep
-    assert_plans(sweep)
-    steps = [line.split() for line in (tmp_path / "steps").read_text().splitlines()]
-    assert len(steps) == min(nodes, 2)
-    for pid, mode, step_token, *step in steps:
-        assert (mode, step_token) == ("token", token)
-        assert_ray_accepts(step[step.index("start") + 1 :])
-        assert not Path("/proc", pid).exists()
+def test_the_slurm_script_builds_only_what_its_sweep_is_known_to_use(tmp_path, arguments, built):
+    (tmp_path / ".venv").symlink_to(".")
+    _, calls = run_with(tmp_path, "slurm.sh", {"scaler": "", "od": "exit 1"}, *arguments)
+    assert calls.splitlines()[:-1] == built

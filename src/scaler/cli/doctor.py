@@ -46,7 +46,8 @@ def main(argv: list[str]) -> int:
             levels.append(finding.level)
         print()
 
-    with open_cluster(plan, lambda message: print(message, file=sys.stderr)) as cluster:
+    say = functools.partial(print, file=sys.stderr)
+    with open_cluster(plan, say, every_node=True) as cluster:
         for node in cluster.nodes:
             sound[node] = []
             show(_heading(node), _examine(plan, node, folder, sound[node], insist=chosen))

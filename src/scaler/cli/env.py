@@ -46,6 +46,11 @@ def _parser() -> argparse.ArgumentParser:
         help="build for other machines than this one, as in an image (default: %(default)s)",
     )
     create.add_argument(
+        "--framework",
+        choices=["torch", "tensorflow"],
+        help="build only what this one needs (default: both)",
+    )
+    create.add_argument(
         "--jobs",
         type=int,
         default=min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS),
@@ -61,8 +66,11 @@ def _create(arguments: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # and not ignored, as under nohup
             signal.signal(number, signal.default_int_handler)
+    wanted = recipe.load(arguments.name)
+    if arguments.framework:
+        wanted = wanted.only_for(arguments.framework)
     try:
-        ready = build.create(recipe.load(arguments.name), arguments.hardware, arguments.jobs)
+        ready = build.create(wanted, arguments.hardware, arguments.jobs)
     except BuildFailed as error:
         print(f"scaler: {arguments.name} is not ready: {error}", file=sys.stderr)
         return 1

@@ -29,8 +29,14 @@ class NodeLost(Exception):
 class Cluster(Protocol):
     nodes: Sequence[Node]
 
-    def replacements(self, lost: int) -> Sequence[Node]:
-        """Wait, up to the deadline, for nodes that this sweep has not had yet."""
+    def replacements(self, lost: int, is_patient: bool = True) -> Sequence[Node]:
+        """Nodes that this sweep has not had yet.
+
+        It waits while the cluster is bringing some, and if `is_patient` for one to join unasked.
+        """
+
+    def release(self, name: str) -> None:
+        """Give a node up for good, so that it is no longer paid for."""
 
     def hurry(self) -> None:
         """The sweep is stopping, so wait only briefly for a node that does not answer."""
@@ -41,8 +47,11 @@ class OneMachine:
         inventory = agent.inventory()
         self.nodes: Sequence[Node] = [Node(inventory.hostname, LOOPBACK, agent, inventory)]
 
-    def replacements(self, lost: int) -> Sequence[Node]:
+    def replacements(self, lost: int, is_patient: bool = True) -> Sequence[Node]:
         return []
+
+    def release(self, name: str) -> None:
+        """Nobody else is waiting for it."""
 
     def hurry(self) -> None:
         """Its agent is in this process, and always answers."""

@@ -11,11 +11,16 @@ from scaler.worker.spec import Runtime
 
 @contextlib.contextmanager
 def open_cluster(
-    plan: Plan, say: Callable[[str], None], runtimes: Collection[Runtime] = ()
+    plan: Plan,
+    say: Callable[[str], None],
+    runtimes: Collection[Runtime] = (),
+    *,
+    every_node: bool = False,
 ) -> Iterator[Cluster]:
     """Reserve whole nodes, and give everything back on the way out.
 
-    A private Ray starts while the frameworks of `runtimes` are being imported.
+    A private Ray starts while the frameworks of `runtimes` are being imported. With
+    `every_node`, it takes all that are free, and not only those that the plan needs.
     """
     kind = plan.options.cluster.name
     if kind == "none":
@@ -28,6 +33,6 @@ def open_cluster(
     if kind == "local":
         session = ray_session.embedded(plan, say, runtimes)
     else:
-        session = ray_session.existing(plan, say)
+        session = ray_session.existing(plan, say, every_node)
     with session as cluster:
         yield cluster

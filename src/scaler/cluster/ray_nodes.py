@@ -1,71 +1,61 @@
 """Whole nodes reserved through Ray, each with an agent."""
 
-import os
+import contextlib
+import math
 import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from threading import Event
 from typing import Any, cast
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.placement_group import (
+    PlacementGroup,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from scaler.cluster.autoscaler import Outlook, outlook
+from scaler.cluster.needs import Needs
 from scaler.cluster.nodes import Node, NodeLost
+from scaler.cluster.ray_agents import HURRIED_S, POLL_S, NodeAgent, RemoteAgent
 from scaler.errors import UsageError
-from scaler.node.agent import Agent, Question
+from scaler.node.agent import Agent
 from scaler.plan import Plan
+from scaler.units import counted
 
-POLL_S = 1
 # A free node is granted in milliseconds. After this long, one that is not belongs to someone else.
 BUSY_S = 5
-START_S = 600  # for an agent, whose imports may come from a network disk
+# The autoscaler looks every 5 s. If it has started nothing after this long, it is at its limit.
+SETTLE_S = 20
 ANSWER_S = (15, 120)  # the least and the most time for an answer; between them, it is timeout_s
-SLOW_CALLS = {"finish": 3, "digests": 3}  # they tear down CUDA, or move and read files
+NODE_ID = "ray.io/node-id"
 
 
-class NodeAgent(Agent):
-    def __init__(self, cores: int | None, **options: Any) -> None:
-        if cores:  # a node without GPUs offers as many devices as it declares CPUs
-            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-        super().__init__(**options)
+@dataclass(frozen=True)
+class Kind:
+    """Nodes that Ray cannot tell apart."""
+
+    size: int  # devices
+    cpus: int
+    gpus: int
+    accelerator: str
+
+    @property
+    def whole(self) -> dict[str, float]:
+        return {name: count for name, count in (("CPU", self.cpus), ("GPU", self.gpus)) if count}
 
 
-class RemoteAgent:
-    """An actor's methods as plain calls. A node that has failed to answer once stays lost."""
-
-    def __init__(self, actor: Any, name: str, patience_s: float, hurried: Event) -> None:
-        self._actor, self._name = actor, name
-        self._patience_s, self._hurried = patience_s, hurried
-        self.loss: NodeLost | None = None
-
-    def ask(self, questions: Sequence[Question], timeout_s: float) -> Any:
-        return self._call("ask", (questions, timeout_s), START_S + timeout_s * len(questions))
-
-    def started(self) -> Any:
-        """Its inventory, once Ray has started it."""
-        return self._call("inventory", (), START_S)
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        factor = SLOW_CALLS.get(method, 1)
-        return lambda *arguments: self._call(method, arguments, factor * self._patience_s)
-
-    def _call(self, method: str, arguments: Sequence[Any], patience_s: float) -> Any:
-        began = time.monotonic()
-        answer: Any = None if self.loss else getattr(self._actor, method).remote(*arguments)
-        while not self.loss:
-            try:
-                return ray.get(answer, timeout=2 * POLL_S)
-            except RayTaskError as error:
-                raise error.cause from None
-            except GetTimeoutError:
-                if time.monotonic() - began > (BUSY_S if self._hurried.is_set() else patience_s):
-                    self.loss = NodeLost(self._name)
-            except RayError as error:
-                reason = str(error).strip().splitlines()[-1]
-                self.loss = NodeLost(self._name, f"was lost ({reason[:200]})")
-        raise self.loss
+@dataclass(frozen=True)
+class Offer:
+    id: str
+    name: str
+    address: str
+    kind: Kind
 
 
 class Reservations:
@@ -74,22 +64,35 @@ class Reservations:
     def __init__(self, plan: Plan, say: Callable[[str], None], **agent_options: Any) -> None:
         self.nodes: Sequence[Node] = []
         self._settings = plan.options.cluster
-        self._say = say
-        self._agent_options = agent_options
+        self._needs = Needs(plan)
+        self._say, self._agent_options = say, agent_options
         on_gpus = any(config["hardware.name"] != "cpu" for config in plan.configs)
         self._resource = "GPU" if on_gpus and self._settings.name == "ray" else "CPU"
-        self._largest = max(config["gpus"] for config in plan.configs)
-        self._patience_s = max(self._settings.wait_s, BUSY_S)
-        self._held: dict[str, tuple[PlacementGroup, Any]] = {}  # by node id; lost nodes stay
-        self._node_size = 1
+        self._held: dict[Offer, PlacementGroup] = {}
+        self._actors: dict[Offer, Any] = {}
+        self._rejected: set[str] = set()  # the ids of nodes that are never taken again
+        self._largest: Kind | None = None
         self._answer_s = min(max(plan.options.timeout_s, ANSWER_S[0]), ANSWER_S[1])
         self._hurried = Event()
 
-    def reserve(self) -> list[Node]:
-        deadline = time.monotonic() + self._patience_s
-        if wanted := self._settings.min_gpus or (0 if self._offers() else self._largest):
-            self._ask_autoscaler(wanted, deadline)
-        if nodes := self._claim(deadline):
+    def reserve(self, every_node: bool = False) -> list[Node]:
+        """Of each kind, as many as the widest trial spans, and more up to `cluster.min_gpus`."""
+        least = math.inf if every_node else self._settings.min_gpus or 0
+
+        def is_wanted(offer: Offer) -> bool:
+            is_short = self._counts()[offer.kind] < self._needs.nodes(offer.kind.size)
+            return is_short or self._devices() < least
+
+        self._gather(is_wanted, self._lacking, is_patient=bool(self._settings.min_gpus))
+        if self._held and (lacking := self._lacking()) > 0:
+            self._say(
+                f"The cluster gives {self._count(self._devices())}, and lacks {lacking} more."
+            )
+        for offer in list(self._held):  # with three nodes of four, a trial may span only two
+            held = self._counts()[offer.kind]
+            if not least and held > self._needs.nodes(offer.kind.size, held):
+                remove_placement_group(self._held.pop(offer))
+        if nodes := self._start_agents():
             return nodes
         raise UsageError(
             f"no {self._resource} node came free within cluster.wait_s={self._settings.wait_s:g}. "
@@ -97,102 +100,187 @@ class Reservations:
             "measure CPUs."
         )
 
-    def replacements(self, lost: int) -> list[Node]:
-        if self._settings.name == "local":
+    def replacements(self, lost: int, is_patient: bool = True) -> list[Node]:
+        if self._settings.name == "local" or self._largest is None:
             return []
-        deadline = time.monotonic() + self._patience_s
-        self._ask_autoscaler(lost * self._node_size, deadline)
-        return self._claim(deadline)
+        goal, size = len(self._held) + lost, self._largest.size
+        self._gather(
+            lambda _: len(self._held) < goal, lambda: (goal - len(self._held)) * size, is_patient
+        )
+        return self._start_agents()
+
+    def release(self, name: str) -> None:
+        for offer in [offer for offer in self._held if offer.name == name]:
+            self._rejected.add(offer.id)
+            ray.wait([self._actors.pop(offer).close.remote()], timeout=HURRIED_S)
+            remove_placement_group(self._held.pop(offer))
 
     def hurry(self) -> None:
         self._hurried.set()
 
     def close(self) -> None:
-        closing = [actor.close.remote() for _, actor in self._held.values()]
-        if closing:
-            ray.wait(closing, num_returns=len(closing), timeout=BUSY_S)
-        for group, _ in self._held.values():
+        if closing := [actor.close.remote() for actor in self._actors.values()]:
+            ray.wait(closing, num_returns=len(closing), timeout=HURRIED_S)
+        for group in self._held.values():
             remove_placement_group(group)
 
-    def _offers(self) -> list[dict[str, Any]]:
-        return [
-            node
-            for node in ray.nodes()
-            if node["Alive"]
-            and node["Resources"].get(self._resource, 0) >= 1
-            and node["NodeID"] not in self._held
-        ]
+    def _counts(self) -> Counter[Kind]:
+        return Counter(offer.kind for offer in self._held)
 
-    def _ask_autoscaler(self, devices: int, deadline: float) -> None:
-        def offered() -> float:
-            return float(sum(node["Resources"][self._resource] for node in self._offers()))
+    def _devices(self) -> int:
+        return sum(offer.kind.size for offer in self._held)
 
-        if offered() >= devices:
-            return
-        self._say(
-            f"Waiting up to {self._patience_s:g} s for the cluster to start {devices} "
-            f"{self._resource}s."
-        )
-        # Unlike request_resources, a pending group ends with this driver, and so does the bill.
-        demand = placement_group([{self._resource: 1}] * devices, "PACK")
-        try:
-            while offered() < devices and time.monotonic() < deadline:
-                time.sleep(POLL_S)
-        finally:
-            remove_placement_group(demand)
+    def _count(self, devices: int) -> str:
+        return counted(devices, self._resource)
 
-    def _claim(self, deadline: float) -> list[Node]:
-        offers = self._offers()
+    def _lacking(self) -> int:
+        """The devices that are worth waiting for at the start."""
+        if least := self._settings.min_gpus:
+            return least - self._devices()
+        if self._largest is None:
+            return self._needs.largest
+        counts, size = self._counts(), self._largest.size
+        if any(held >= self._needs.nodes(kind.size) for kind, held in counts.items()):
+            return 0
+        return (self._needs.nodes(size) - counts[self._largest]) * size
+
+    def _offers(self) -> list[Offer]:
+        """The live nodes that it could use and does not hold, and those that it has rejected."""
+        offers = []
+        for node in ray.nodes():
+            resources = node["Resources"]
+            if not node["Alive"] or resources.get(self._resource, 0) < 1:
+                continue
+            counts = (int(resources.get(name, 0)) for name in (self._resource, "CPU", "GPU"))
+            size, cpus, gpus = counts
+            card = next((name for name in resources if name.startswith("accelerator_type:")), "")
+            # The name of the one local node is the same from one sweep to the next.
+            name = f"{node['NodeManagerHostname']}-{node['NodeID'][-6:]}"
+            name = socket.gethostname() if self._settings.name == "local" else name
+            kind = Kind(size, cpus, gpus, card)
+            offers.append(Offer(node["NodeID"], name, node["NodeManagerAddress"], kind))
+            if self._largest is None or size > self._largest.size:
+                self._largest = kind
+        return [offer for offer in offers if offer not in self._held]
+
+    def _gather(
+        self, is_wanted: Callable[[Offer], bool], lacking: Callable[[], int], is_patient: bool
+    ) -> None:
+        """Claim nodes until none is lacking, or until no more can be expected."""
+        deadline = time.monotonic() + max(self._settings.wait_s, BUSY_S)
+        while True:
+            offers = [offer for offer in self._offers() if offer.id not in self._rejected]
+            busy = self._claim(offers, is_wanted)
+            if (devices := lacking()) <= 0 or time.monotonic() > deadline:
+                return
+            with self._demand(devices) as demand:
+                if not self._await_node(devices, demand, offers, busy, deadline, is_patient):
+                    return
+
+    def _claim(self, offers: Sequence[Offer], is_wanted: Callable[[Offer], bool]) -> int:
+        """Reserve those that are free and wanted. Returns how many are busy."""
+        asked = {
+            offer: placement_group([offer.kind.whole], bundle_label_selector=[{NODE_ID: offer.id}])
+            for offer in offers
+            if is_wanted(offer)
+        }
+        deadline = time.monotonic() + BUSY_S
+        while any(map(is_wanted, asked)) and time.monotonic() < deadline:
+            for offer in list(asked):
+                if is_wanted(offer) and _is_granted(asked[offer]):
+                    self._held[offer] = asked.pop(offer)
+            time.sleep(0.01)
+        for group in asked.values():
+            remove_placement_group(group)
+        return sum(map(is_wanted, asked))
+
+    @contextlib.contextmanager
+    def _demand(self, devices: int) -> Iterator[list[PlacementGroup]]:
+        """A group for each node, because the autoscaler takes a group whole or not at all.
+
+        Unlike `request_resources`, pending groups end with this driver, and so does the bill.
+        """
+        kind = self._largest
+        bundle = kind.whole if kind else {self._resource: 1.0}
+        elsewhere = {NODE_ID: f"!in({','.join(sorted(self._rejected))})"}
         groups = [
-            placement_group(
-                [_whole(node)], bundle_label_selector=[{"ray.io/node-id": node["NodeID"]}]
-            )
-            for node in offers
+            placement_group([bundle], bundle_label_selector=[elsewhere] if self._rejected else None)
+            for _ in range(math.ceil(devices / (kind.size if kind else 1)))
         ]
-        ready = [group.ready() for group in groups]
-        granted: list[Any] = []
-        if ready:
-            ray.wait(ready, timeout=max(deadline - time.monotonic(), BUSY_S))
-            granted, _ = ray.wait(ready, num_returns=len(ready), timeout=BUSY_S)
-
-        starting = []
-        for node, group, signal in zip(offers, groups, ready, strict=True):
-            name = f"{node['NodeManagerHostname']}-{node['NodeID'][:6]}"
-            if self._settings.name == "local":
-                name = socket.gethostname()  # the same from one sweep to the next
-            if signal in granted:
-                starting.append((name, node["NodeManagerAddress"], self._start(node, group)))
-            else:
-                self._say(f"Node {name} is busy with other work, and is left out.")
+        try:
+            yield groups
+        finally:
+            for group in groups:
                 remove_placement_group(group)
+
+    def _await_node(
+        self,
+        devices: int,
+        demand: Sequence[PlacementGroup],
+        known: Sequence[Offer],
+        busy: int,
+        deadline: float,
+        is_patient: bool,
+    ) -> bool:
+        """Whether a node has started or come free."""
+        hopeful_at, said = time.monotonic(), None
+        while (now := time.monotonic()) < deadline:
+            offers, expected = self._offers(), outlook()
+            is_new = any(offer not in known and offer.id not in self._rejected for offer in offers)
+            if is_new or any(map(_is_granted, demand)):
+                return True
+            # A rejected node may count against the autoscaler's limit until it has been idle.
+            is_in_the_way = any(offer.id in self._rejected for offer in offers)
+            if expected.can_start_nodes:
+                if expected.starting or is_in_the_way:
+                    hopeful_at = now
+                is_hopeless = now - hopeful_at > SETTLE_S
+            else:
+                is_hopeless = not is_patient
+            if is_hopeless and not busy and (self._held or self._rejected):
+                return False
+            if (reason := _reason(expected, busy, is_in_the_way)) != said:
+                more = "more " if self._held else ""
+                wanted = counted(devices, more + self._resource)
+                self._say(f"Waiting up to {deadline - now:.0f} s for {wanted}: {reason}.")
+                said = reason
+            time.sleep(POLL_S)
+        return False
+
+    def _start_agents(self) -> list[Node]:
+        """On the nodes that have none yet."""
+        new = [offer for offer in self._held if offer not in self._actors]
+        for offer in new:
+            kind = offer.kind
+            cores = None if kind.gpus or self._settings.name == "local" else kind.cpus
+            strategy = PlacementGroupSchedulingStrategy(self._held[offer])
+            options: Mapping[str, Any] = {"num_cpus": kind.cpus, "num_gpus": kind.gpus}
+            actor = ray.remote(NodeAgent).options(scheduling_strategy=strategy, **options)
+            self._actors[offer] = actor.remote(cores, **self._agent_options)
         nodes = []
-        for name, address, actor in starting:
-            agent = RemoteAgent(actor, name, self._answer_s, self._hurried)
+        for offer in new:
+            agent = RemoteAgent(self._actors[offer], offer.name, self._answer_s, self._hurried)
             try:
-                nodes.append(Node(name, address, cast(Agent, agent), agent.started()))
+                nodes.append(Node(offer.name, offer.address, cast(Agent, agent), agent.started()))
             except NodeLost as error:
                 self._say(f"Left out: {error}. Are scaler's requirements installed there?")
+                self.release(offer.name)
         return nodes
 
-    def _start(self, node: Mapping[str, Any], group: PlacementGroup) -> Any:
-        resources = _whole(node)
-        cpus, gpus = resources.get("CPU", 0), resources.get("GPU", 0)
-        self._node_size = max(self._node_size, int(resources[self._resource]))
-        actor = (
-            ray.remote(NodeAgent)
-            .options(
-                num_cpus=cpus,
-                num_gpus=gpus,
-                scheduling_strategy=PlacementGroupSchedulingStrategy(group),
-            )
-            .remote(
-                None if gpus or self._settings.name == "local" else int(cpus), **self._agent_options
-            )
-        )
-        self._held[node["NodeID"]] = (group, actor)
-        return actor
+
+def _is_granted(group: PlacementGroup) -> bool:
+    return bool(placement_group_table(group).get("state") == "CREATED")
 
 
-def _whole(node: Mapping[str, Any]) -> dict[str, float]:
-    counts = {name: int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU")}
-    return {name: count for name, count in counts.items() if count}
+def _reason(expected: Outlook, busy: int, is_in_the_way: bool) -> str:
+    if expected.starting:
+        return f"the autoscaler is starting {counted(expected.starting, 'node')}"
+    if busy:
+        return f"other work is using {counted(busy, 'node')}, and scaler takes only whole ones"
+    if expected.failure:
+        return f"the autoscaler could not start a node ({expected.failure.strip()[:200]})"
+    if not expected.can_start_nodes:
+        return "this cluster has no autoscaler, so a node has to join it"
+    if is_in_the_way:
+        return "the autoscaler may first have to end the node that was released"
+    return "the autoscaler has been asked"

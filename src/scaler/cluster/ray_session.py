@@ -26,6 +26,7 @@ from scaler.node.scratch import scratch_folder
 from scaler.node.servers import Servers
 from scaler.node.supervisor import Supervisor
 from scaler.plan import Plan
+from scaler.results.secrets import travelling_variables
 from scaler.worker.rank import Order
 from scaler.worker.spec import Runtime
 
@@ -37,9 +38,11 @@ MAX_TEMP_PATH = 20
 # On Linux too, this stops Ray from finding its own address by way of a public DNS server.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 TOKEN = secrets.token_hex()  # one for the process, because Ray keeps the first that it reads
-# Ray shares the ranks' cores. Left alone, it also starts them at a lower priority than its own.
+# Left alone, Ray starts its workers, and so the ranks, at a lower priority than its own.
+SAME_PRIORITY = {"RAY_worker_niceness": "0"}
+# Ray shares the ranks' cores.
 UNOBTRUSIVE = {
-    "RAY_worker_niceness": "0",
+    **SAME_PRIORITY,
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
@@ -113,7 +116,7 @@ def _head(home: Path) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def existing(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
+def existing(plan: Plan, say: Callable[[str], None], every_node: bool) -> Iterator[Cluster]:
     settings = plan.options.cluster
     address = settings.address or os.environ.get("RAY_ADDRESS") or "auto"
     code = bundle(Path.cwd(), settings.include)
@@ -129,9 +132,11 @@ def existing(plan: Plan, say: Callable[[str], None]) -> Iterator[Cluster]:
             raise _refusal(address, error) from None
         from scaler.cluster.ray_nodes import Reservations
 
-        reservations = Reservations(plan, say, code=code)
+        reservations = Reservations(
+            plan, say, code=code, variables=travelling_variables(os.environ)
+        )
         stack.callback(_briefly, reservations.close)
-        reservations.nodes = reservations.reserve()
+        reservations.nodes = reservations.reserve(every_node)
         yield reservations
 
 
@@ -144,7 +149,7 @@ def _briefly(close: Callable[[], object]) -> None:
 
 def _runtime_env() -> dict[str, Any]:
     """The nodes run this copy of scaler, whichever they have installed."""
-    return {"py_modules": [str(Path(scaler.__file__).parent)]}
+    return {"py_modules": [str(Path(scaler.__file__).parent)], "env_vars": SAME_PRIORITY}
 
 
 def _init(stack: contextlib.ExitStack, **options: Any) -> None:

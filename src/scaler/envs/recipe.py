@@ -63,6 +63,12 @@ class Recipe:
     def variants_for(self, hardware: Hardware) -> list[Variant]:
         return [variant for variant in self.variants if variant.hardware in (hardware, None)]
 
+    def only_for(self, framework: str) -> "Recipe":
+        variants = tuple(each for each in self.variants if framework in each.frameworks)
+        if not variants:
+            raise UsageError(f"{self.name} has nothing for {framework}. Leave out --framework.")
+        return replace(self, variants=variants)
+
 
 def names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.toml"))

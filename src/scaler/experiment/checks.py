@@ -41,6 +41,10 @@ NETWORK_FIX = (
     "Open all TCP ports between the nodes, and set cluster.interface to the network that joins "
     "them. The log has NCCL's own account."
 )
+PLUGIN_FIX = (
+    "NCCL_NET={} is set, and NCCL cannot start where that network is missing. Some cloud images "
+    "set it in /etc/profile.d. Try env.NCCL_NET=null; the log has NCCL's own account."
+)
 WEIGHTS_FIX = (
     "It does not apply the mean of the ranks' gradients. If that is intended, preflight=false "
     "measures it all the same."
@@ -112,6 +116,8 @@ class Checker:
         log = self._keep_logs(reports, nodes[0], subject, result)
         if result.status != "timeout" and not LINK_ERROR.search(result.message):
             return Finding("error", subject, result.message, log=log)
+        if plugin := like.software.get("env.NCCL_NET"):
+            return Finding("error", subject, result.message, PLUGIN_FIX.format(plugin), log)
         if spans:
             return Finding("error", subject, result.message, NETWORK_FIX, log)
         if isinstance(judge(settings, attempt(NO_PEER_ACCESS)), Failure):

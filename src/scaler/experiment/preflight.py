@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from scaler.cluster.nodes import Node, NodeLost, on_each
-from scaler.errors import SweepStopped
 from scaler.experiment.checks import Check, Checker
 from scaler.experiment.pools import Pool
 from scaler.experiment.sampler import Sampler
@@ -35,7 +34,7 @@ class Preflight:
             if self._fit(node, [c for c in checks if _subject(c) in passed or not passed])
         ]
         if not pool.nodes:
-            raise SweepStopped("no node passed its checks; preflight=false measures all the same.")
+            return {}
 
         failed = _trials_of(found[pool.nodes[0]])
         sound = [trial for trial in checked if trial not in failed]

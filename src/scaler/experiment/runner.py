@@ -5,8 +5,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from scaler.cluster.launch import Cancelled
 from scaler.cluster.nodes import Cluster, Node, NodeLost
-from scaler.errors import FailedFast, SweepStopped
-from scaler.experiment.pools import Pool, form_pools
+from scaler.errors import FailedFast
+from scaler.experiment.fleet import Fleet
+from scaler.experiment.pools import Pool
 from scaler.experiment.preflight import Preflight
 from scaler.experiment.progress import Reporter
 from scaler.experiment.sampler import Sampler
@@ -26,8 +27,9 @@ class Runner:
 
     def __init__(self, plan: Plan, cluster: Cluster, sampler: Sampler, reporter: Reporter) -> None:
         self._plan, self._cluster, self._sampler, self._reporter = plan, cluster, sampler, reporter
-        self._pools = {pool.kind: pool for pool in form_pools(plan, cluster.nodes, reporter.say)}
-        self._preflight = Preflight(sampler, reporter.say, enabled=plan.options.preflight)
+        preflight = Preflight(sampler, reporter.say, enabled=plan.options.preflight)
+        self._fleet = Fleet(plan, cluster, preflight, reporter.say)
+        self._pools = self._fleet.pools
         self._schedules: dict[Pool, Schedule] = {}
         self._running: dict[Future[None], tuple[Pool, Sequence[Node]]] = {}
         self.has_failures = False
@@ -45,20 +47,19 @@ class Runner:
 
     def due(self, trials: Sequence[Trial]) -> Iterator[tuple[Node, list[Trial]]]:
         """For each kind of node, one of them and the trials that still lack samples there."""
-        for kind, pool in self._pools.items():
+        for pool in self._pools.values():
             if pool.nodes:
-                yield (
-                    pool.nodes[0],
-                    [t for t in trials if t.pool == kind and self._resume(t, "measure").missing],
-                )
+                yield pool.nodes[0], self._due_in(pool, trials)
+
+    def _due_in(self, pool: Pool, trials: Sequence[Trial]) -> list[Trial]:
+        return [t for t in trials if t.pool == pool.kind and self._resume(t, "measure").missing]
 
     def screen(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that pass the checks before a sweep. The others are recorded as failed."""
         failed: dict[Trial, Finding] = {}
         self._review(trials)
-        for kind, pool in self._pools.items():
-            due = [t for t in trials if t.pool == kind and self._resume(t, "measure").missing]
-            failed |= self._preflight.screen(pool, due)
+        for pool in self._pools.values():
+            failed |= self._fleet.screen(pool, self._due_in(pool, trials))
         for trial, finding in failed.items():
             reason = f"before the sweep, {finding.sentence}"
             self._report(Tally(trial), self._sampler.note(trial, "failed", reason, finding.log))
@@ -125,7 +126,7 @@ class Runner:
             future.result()
         except NodeLost as lost:
             self._reporter.say(f"A sample is lost, because {lost}.")
-            pool.nodes[:] = [node for node in pool.nodes if node.name != lost.name]
+            self._fleet.lose(pool, lost.name)
 
     def _play(self, schedule: Schedule, turn: Turn, nodes: Sequence[Node]) -> None:
         left = list(turn.tallies)
@@ -168,18 +169,11 @@ class Runner:
 
     def _replace_nodes(self) -> bool:
         """Called when nothing runs. Returns whether there is now more to do."""
-        short = {
-            pool: lacking
+        due = {
+            pool: [tally.trial for tally in schedule.tallies if tally.missing]
             for pool, schedule in self._schedules.items()
-            if (lacking := schedule.nodes_wanted() - len(pool.nodes)) > 0
+            if schedule.nodes_wanted() > len(pool.nodes)
         }
-        if not short:
-            return False
-        newcomers = self._cluster.replacements(sum(short.values()))
-        if not newcomers:
-            raise SweepStopped("too few nodes are left for the remaining samples.")
-        for found in form_pools(self._plan, newcomers, self._reporter.say):
-            if (pool := self._pools.get(found.kind)) and pool in short:
-                due = [tally.trial for tally in self._schedules[pool].tallies if tally.missing]
-                pool.nodes += self._preflight.admit(pool, due, found.nodes)
-        return True
+        if due:
+            self._fleet.enlarge(due)
+        return bool(due)

@@ -168,9 +168,8 @@ class Resolver:
         if on_cpu and self._plan.options.oversubscribe:
             return 1, None
         size = len(self._inventory.cores if on_cpu else self._inventory.gpus)
-        for nodes in range(1, self._nodes + 1):
-            if settings.gpus % nodes == 0 and settings.gpus // nodes <= size:
-                return nodes, None
+        if (nodes := fewest_nodes(settings.gpus, size)) <= self._nodes:
+            return nodes, None
         there = f"{self._nodes} nodes of {size}" if self._nodes > 1 else str(size)
         if on_cpu:
             return 1, f"more devices than cores ({there}); oversubscribe=true shares them"
@@ -238,6 +237,12 @@ class Resolver:
             "links": " ".join(sorted(f"{link}×{n}" for link, n in links.items() if link)) or None,
             "interface": self._plan.options.cluster.interface,
         }
+
+
+@functools.cache
+def fewest_nodes(devices: int, size: int) -> int:
+    """The fewest nodes of `size` devices that hold so many in equal parts."""
+    return next(n for n in range(math.ceil(devices / size), devices + 1) if devices % n == 0)
 
 
 def _libraries(model: Model) -> tuple[str, ...]:

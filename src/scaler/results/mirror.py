@@ -13,6 +13,8 @@ from scaler.results.record import RECORD, Record
 
 # Each run also keeps its record here under a name of its own, which no other run overwrites.
 WRITERS = "writers"
+# These have no folders, and an upload to them lands whole or not at all.
+OBJECT_STORES = {"s3", "gs"}
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,8 @@ class Mirror:
         try:
             self._remote, self._root = fsspec.url_to_fs(url)
             self._refuse_overlap()
+            # First, because s3fs follows an empty listing with a request outside the prefix.
+            self._put(self._own_copy, b"")
             self._restore(record)
             self._put(RECORD, (self._folder / RECORD).read_bytes())
         except UsageError:
@@ -137,9 +141,12 @@ class Mirror:
 
     def _put(self, name: str, data: bytes) -> None:
         target = f"{self._root}/{name}"
-        self._remote.makedirs(target.rpartition("/")[0], exist_ok=True)
-        # Through another name, so that a head lost in mid-upload leaves the last copy whole.
-        draft = f"{target}.{Path(self._own_copy).stem}.part"
-        self._remote.pipe_file(draft, data)
-        self._remote.mv(draft, target)
+        if OBJECT_STORES.intersection(self._remote.protocol):
+            self._remote.pipe_file(target, data)
+        else:
+            self._remote.makedirs(target.rpartition("/")[0], exist_ok=True)
+            # Through another name, so that a head lost in mid-upload leaves the last copy whole.
+            draft = f"{target}.{Path(self._own_copy).stem}.part"
+            self._remote.pipe_file(draft, data)
+            self._remote.mv(draft, target)
         self._progress = time.monotonic()

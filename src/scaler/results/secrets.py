@@ -33,6 +33,12 @@ def tuning_variables(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def travelling_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Those of the user's shell that go to the nodes of a cluster. A library's path does not."""
+    names = {*tuning_variables(environment), "NCCL_DEBUG", "NCCL_DEBUG_SUBSYS"} - {"LD_PRELOAD"}
+    return {name: environment[name] for name in names if name in environment}
+
+
 def redact(text: str) -> str:
     """An error message or an interpolated setting can quote a secret."""
     for name, value in os.environ.items():
