@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scaler.api import SweepStopped, UsageError, compare, fit, load, plot, run
+    from scaler.api import SweepStopped, UsageError, compare, fit, load, plot, run, tune
 
 __version__ = "0.2.0"
-__all__ = ["SweepStopped", "UsageError", "compare", "fit", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "compare", "fit", "load", "plot", "run", "tune"]
 
 
 def __getattr__(name: str) -> Any:

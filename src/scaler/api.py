@@ -1,4 +1,4 @@
-"""The Python API: run a sweep; load, plot or compare results. `docs/reports.md` has examples."""
+"""The Python API: run, tune and fit; load, plot and compare. `docs/reports.md` has examples."""
 
 import functools
 import logging
@@ -10,18 +10,20 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import pandas as pd
 import pydantic
 
+from scaler import quantities
 from scaler.errors import SweepStopped, UsageError, suggest
 from scaler.importers import sources
 from scaler.importers.hints import Hints
 from scaler.importers.numbers import DecimalMark
-from scaler.report import columns
+from scaler.quantities import Budget
+from scaler.report import columns, renting
 from scaler.report.sections import Report, build
 from scaler.results.pooling import read_record
 from scaler.results.result import Result
 from scaler.stats.comparison import Comparison, compare_runs
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
 
-__all__ = ["SweepStopped", "UsageError", "compare", "fit", "load", "plot", "run"]
+__all__ = ["SweepStopped", "UsageError", "compare", "fit", "load", "plot", "run", "tune"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,14 +82,41 @@ def run(*overrides: str, **settings: Any) -> pd.DataFrame:
 
 
 @_checked
+def tune(*overrides: str, **settings: Any) -> pd.DataFrame:
+    """Search for the fastest settings, as `scaler tune` does. It takes what `run` takes.
+
+    There is one row for each trial that was tried, and the `winner` is the first. It has the
+    `gain` over the `start` as a fraction, with its 95% limits. Every row has its `command`.
+    """
+    from scaler.experiment.sweep import run_sweep
+    from scaler.experiment.tune import Tuning
+    from scaler.plan.keywords import as_overrides
+    from scaler.plan.tuning import plan_tuning
+    from scaler.report.tuning import records
+
+    planned = plan_tuning([*overrides, *as_overrides(settings)])
+    if planned.plan.options.dry_run:
+        run_sweep(planned.plan)
+        return pd.DataFrame()
+    tuning = Tuning(planned)
+    tuning.run_or_raise()
+    findings = tuning.findings()
+    return pd.DataFrame(records(findings) if findings else ())
+
+
+@_checked
 def load(
     *paths: Source,
     assume: Mapping[str, object] | None = None,
     by: Names = (),
     threshold: float = DEFAULT_THRESHOLD,
-    price: float | None = None,
+    price: float | str | Mapping[str, float] | None = None,
     min_efficiency: float | None = None,
     peak_tflops: float | None = None,
+    work: float | str | None = None,
+    deadline: float | str | None = None,
+    predict: int | Sequence[int] = (),
+    network: str | None = None,
     decimal: DecimalMark | None = None,
     columns: Mapping[str, Names] | None = None,
     table: int | None = None,
@@ -97,10 +126,17 @@ def load(
     `assume` is that command's `--set`, and `columns` its `--column`, as in
     `{"throughput": "img/s"}`. The other arguments are its options of the same names.
     """
-    results = _read(paths, _hints(assume, decimal, columns, table))
-    return _frame(
-        build(results, Options(_names(by), threshold, price, min_efficiency, peak_tflops))
+    options = Options(
+        by=_names(by),
+        threshold=threshold,
+        price=None if price is None else quantities.price(price),
+        min_efficiency=min_efficiency,
+        peak_tflops=peak_tflops,
+        budget=Budget.typed(work, deadline),
+        predict=_counts(predict),
+        network=quantities.bytes_per_s(network) if network else None,
     )
+    return _frame(build(_read(paths, _hints(assume, decimal, columns, table)), options))
 
 
 @_checked
@@ -109,6 +145,8 @@ def plot(
     out: str | os.PathLike[str],
     assume: Mapping[str, object] | None = None,
     by: Names = (),
+    predict: int | Sequence[int] = (),
+    network: str | None = None,
     decimal: DecimalMark | None = None,
     columns: Mapping[str, Names] | None = None,
     table: int | None = None,
@@ -120,7 +158,9 @@ def plot(
     from scaler.report.plots import save_plots
 
     results = _read(paths, _hints(assume, decimal, columns, table))
-    return save_plots(build(results, Options(_names(by))), Path(out))
+    speed = quantities.bytes_per_s(network) if network else None
+    options = Options(_names(by), predict=_counts(predict), network=speed)
+    return save_plots(build(results, options), Path(out))
 
 
 @_checked
@@ -148,25 +188,38 @@ def compare(
 
 @_checked
 def fit(
-    *overrides: str, device: str | None = None, memory: str | int | None = None, **settings: Any
+    *overrides: str,
+    device: str | None = None,
+    memory: str | int | None = None,
+    mfu: float | None = None,
+    work: float | str | None = None,
+    deadline: float | str | None = None,
+    price: float | str | Mapping[str, float] | None = None,
+    **settings: Any,
 ) -> pd.DataFrame:
     """The memory that each trial of a sweep would need, as `scaler fit` gives it. It needs no GPU.
 
-    It takes what `run` takes, and a `device` such as "H100" or a `memory` such as "80GiB".
+    It takes what `run` takes, and a `device` such as "H100" or a `memory` such as "80GiB". With
+    `work` and an assumed `mfu`, it adds `hours`, and with a `price` also `cost`.
     """
     from scaler.experiment.fit import fit_sweep, target_of
     from scaler.plan import plan_sweep
     from scaler.plan.keywords import as_overrides
+    from scaler.report.assumption import Assumption
     from scaler.report.fit import records
 
     target = target_of(device, f"{memory}B" if isinstance(memory, int) else memory)
-    return pd.DataFrame(
-        records(fit_sweep(plan_sweep([*overrides, *as_overrides(settings)]), target))
-    )
+    plan = plan_sweep([*overrides, *as_overrides(settings)])
+    assumed = Assumption.typed(target, plan.options, work, deadline, mfu, price)
+    return pd.DataFrame(records(fit_sweep(plan, target, count_flops=bool(assumed)), assumed))
 
 
 def _names(given: Names) -> tuple[str, ...]:
     return tuple(filter(None, given.split(",")) if isinstance(given, str) else given)
+
+
+def _counts(given: int | Sequence[int]) -> tuple[int, ...]:
+    return (given,) if isinstance(given, int) else tuple(given)
 
 
 def _hints(
@@ -205,10 +258,12 @@ def _as_json(frame: pd.DataFrame) -> str:
 
 
 def _frame(report: Report) -> pd.DataFrame:
-    rows = report.rows
     # Left out, an unknown is NaN, and a column of unknowns is still numeric.
-    records = [{k: v for k, v in columns.record(row).items() if v is not None} for row in rows]
-    return pd.DataFrame(records, columns=columns.header(rows))
+    records = [{k: v for k, v in r.items() if v is not None} for r in columns.records(report)]
+    frame = pd.DataFrame(records, columns=columns.header(report.rows))
+    if decisions := renting.decisions(report):
+        frame.attrs["decisions"] = decisions
+    return frame
 
 
 def _changes(comparison: Comparison) -> pd.DataFrame:

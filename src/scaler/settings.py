@@ -519,12 +519,20 @@ class Options:
     )
     max_samples: Annotated[int, Limits(ge=2)] = setting(30, "Where samples=auto gives up")
     max_batch_size: Count = setting(65536, "Where batch_size=max stops looking")
+    max_trials: Count = setting(30, "How many trials `scaler tune` may start, failures included")
+    max_minutes: Positive | None = setting(None, "After these, `scaler tune` begins nothing new")
     timeout_s: Positive = setting(900.0, "The deadline of one sample, start-up included")
     explain: bool = setting(False, "Add the controls that say why a trial does not scale")
     profile: bool = setting(False, "Save a trace of each trial, from a sample that is not counted")
     dry_run: bool = setting(False, "Print the grid and an estimate, and run nothing")
     price: Positive | None = setting(
         None, "Per GPU-hour, for that estimate and for costs in the tables"
+    )
+    work: Positive | str | None = setting(
+        None, "An amount of the rows' unit, such as 10e9, for their hours and cost"
+    )
+    deadline: Positive | str | None = setting(
+        None, "Such as 48h: the tables name the cheapest row that does that work in time"
     )
     peak_tflops: Positive | None = setting(None, "A device's dense peak, for MFU on an unknown one")
     estimate_memory: bool = setting(True, "Show what `scaler fit` expects beside each GPU's peak")

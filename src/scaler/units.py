@@ -10,3 +10,8 @@ def duration(seconds: float) -> str:
 def counted(number: int, singular: str, plural: str = "") -> str:
     """As in "1 sample" and "2 samples"."""
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def largest_divisor(total: int, most: int) -> int:
+    """The largest part, up to `most`, into which `total` can be cut evenly."""
+    return max(part for part in range(1, most + 1) if total % part == 0)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from scaler.errors import UsageError, suggest
 
-SUBCOMMANDS = ("report", "compare", "fit", "doctor", "env")
+SUBCOMMANDS = ("report", "compare", "fit", "tune", "doctor", "env")
 # Imports and large grids make many objects and little garbage. Python's default is 700.
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 

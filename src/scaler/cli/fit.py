@@ -4,23 +4,26 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from scaler.cli.report import write
+from scaler.cli.report import add_budget_options, fraction, write
 from scaler.experiment.fit import fit_sweep, target_of
 from scaler.plan import plan_sweep
 from scaler.report import columns, terminal
 from scaler.report import fit as rendering
+from scaler.report.assumption import Assumption
 
 
 def main(argv: Sequence[str]) -> int:
     args, overrides = _parser().parse_known_args(argv)
     target = target_of(args.device, args.memory)
-    fits = fit_sweep(plan_sweep(overrides), target)
-    records = rendering.records(fits)
+    plan = plan_sweep(overrides)
+    assumed = Assumption.typed(target, plan.options, args.work, args.deadline, args.mfu, args.price)
+    fits = fit_sweep(plan, target, count_flops=bool(assumed))
+    records = rendering.records(fits, assumed)
     match args.format:
         case "table":
-            terminal.emit(rendering.lines(fits))
+            terminal.emit(rendering.lines(fits, assumed))
         case "md":
-            write(rendering.to_markdown(fits))
+            write(rendering.to_markdown(fits, assumed))
         case "csv":
             write(columns.delimited(list(records[0]), records, ","))
         case "json":
@@ -31,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scaler fit",
-        usage="scaler fit KEY=VALUE... (--device NAME | --memory SIZE) [--format FORMAT]",
+        usage="scaler fit KEY=VALUE... (--device NAME | --memory SIZE) [OPTION...]",
         description="Estimate the memory of each trial of a sweep. It needs no GPU, and no Ray. "
         "batch_size=max gives the largest batch that fits.",
         allow_abbrev=False,
@@ -39,4 +42,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", metavar="NAME", help="such as H100, A100-80GB or L4")
     parser.add_argument("--memory", metavar="SIZE", help="of any other device, such as 80GiB")
     parser.add_argument("--format", choices=("table", "md", "csv", "json"), default="table")
+    add_budget_options(parser)
+    parser.add_argument("--mfu", type=fraction, help="to assume for --work, such as 0.35")
     return parser

@@ -20,6 +20,7 @@ scaler runs a grid of training benchmarks and prints a scaling table.
   scaler report PATH...     tables, plots and HTML from results, tables and logs
   scaler compare OLD NEW    what changed between two runs
   scaler fit KEY=VALUE... --device H100    whether it fits, with no GPU
+  scaler tune KEY=VALUE...  search for the fastest settings
   scaler doctor             check the nodes before paying for them
   scaler env create NAME    build a worker environment
 

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from scaler import quantities
 from scaler.errors import UsageError
 from scaler.importers.hints import Hints
 from scaler.importers.sources import load
-from scaler.report import columns, latex, markdown, terminal
+from scaler.quantities import Budget
+from scaler.report import columns, latex, markdown, renting, terminal
 from scaler.report.sections import build
 from scaler.report.wording import printable
 from scaler.stats.rows import DEFAULT_THRESHOLD, Options
@@ -19,11 +21,21 @@ FORMATS = ("table", "md", "csv", "tsv", "json", "latex", "html")
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
     axes = tuple(args.by.split(",")) if args.by else ()
-    options = Options(axes, args.threshold, args.price, args.min_efficiency, args.peak_tflops)
+    options = Options(
+        by=axes,
+        threshold=args.threshold,
+        price=None if args.price is None else quantities.price(args.price),
+        min_efficiency=args.min_efficiency,
+        peak_tflops=args.peak_tflops,
+        budget=Budget.typed(args.work, args.deadline),
+        predict=args.predict,
+        network=quantities.bytes_per_s(args.network) if args.network else None,
+    )
     loaded = load(args.paths, hints(args))
     report = build(loaded.results, options)
-    if args.format in ("csv", "tsv", "json"):  # these have no place for it
-        for sentence in dict.fromkeys(s for result in loaded.results for s in result.origin):
+    if args.format in ("csv", "tsv", "json"):  # these have no place for sentences
+        origins = dict.fromkeys(s for result in loaded.results for s in result.origin)
+        for sentence in (*origins, *renting.decisions(report)):
             print(printable(sentence), file=sys.stderr)
     if args.plots:
         from scaler.report.plots import save_plots  # matplotlib is slow to import
@@ -37,9 +49,9 @@ def main(argv: Sequence[str]) -> int:
         case "md":
             write(markdown.to_markdown(report))
         case "csv" | "tsv":
-            write(columns.to_delimited(report.rows, "," if args.format == "csv" else "\t"))
+            write(columns.to_delimited(report, "," if args.format == "csv" else "\t"))
         case "json":
-            write(columns.to_json(report.rows))
+            write(columns.to_json(report))
         case "latex":
             write(latex.to_latex(report, args.details))
         case "html":
@@ -61,7 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--plots", type=Path, metavar="FOLDER", help="also write every plot as SVG and PNG")
     add("--details", action="store_true", help="add the long table, in the terminal and in LaTeX")
     add("--by", metavar="KEY[,KEY]", help="the axes to rank (default: those that were swept)")
-    add("--price", type=float, help="per GPU-hour, for the cost of a million images")
+    add_budget_options(parser)
+    add("--predict", type=counts, default=(), metavar="N[,N]", help="device counts to predict")
+    add("--network", metavar="SPEED", help="of one node, such as 100Gbit, to bound predictions")
     add(
         "--min-efficiency",
         type=fraction,
@@ -71,6 +85,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--peak-tflops", type=float, metavar="N", help="one device's dense peak, for MFU")
     add_shared_options(parser)
     return parser
+
+
+def add_budget_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `scaler fit` has too."""
+    add = parser.add_argument
+    add("--work", metavar="AMOUNT", help="of the rows' unit, such as 10e9, for hours and cost")
+    add("--deadline", metavar="TIME", help="such as 48h: name the cheapest row that meets it")
+    add("--price", help="per GPU-hour, as 2.50 or H100=2.50,A100=1.30")
 
 
 def add_shared_options(parser: argparse.ArgumentParser) -> None:
@@ -106,6 +128,10 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
 def fraction(text: str) -> float:
     """0.8, or 80%."""
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def counts(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
 
 
 def hints(args: argparse.Namespace) -> Hints:

@@ -3,13 +3,18 @@
 import signal
 import sys
 import time
+from collections.abc import Callable
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from scaler.cli import discard_output
 from scaler.cli.help import help_text
 from scaler.plan import plan_sweep
 from scaler.plan.overrides import is_literal
 from scaler.shipped import CONF
+
+if TYPE_CHECKING:
+    from scaler.experiment.sweep import Sweep
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 HYDRA_FLAGS = ("--hydra-help", "--cfg", "-c", "--info", "-i", "--shell-completion", "-sc")
@@ -38,6 +43,18 @@ def main(argv: list[str]) -> int:
     from scaler.experiment.sweep import Sweep
 
     sweep = Sweep(plan, started)
+
+    def show() -> None:
+        from scaler.report import terminal
+        from scaler.stats.rows import Options
+
+        terminal.show(sweep.folder, Options.of(plan.options))
+
+    return carry_out(sweep, show)
+
+
+def carry_out(sweep: "Sweep", show: Callable[[], None]) -> int:
+    """Run it, show what it has found however it ends, and return the exit status."""
     for number in STOP_SIGNALS:
         is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
         if not is_under_nohup:
@@ -47,11 +64,8 @@ def main(argv: list[str]) -> int:
     except KeyboardInterrupt:
         status = 130
     if sweep.has_results:
-        from scaler.report.terminal import show
-        from scaler.stats.rows import Options
-
         try:
-            show(sweep.folder, Options.of(plan.options))
+            show()
         except OSError:  # a closed pipe or terminal must not change the sweep's exit status
             discard_output()
         sweep.reporter.say(f"Results are in {sweep.folder}")

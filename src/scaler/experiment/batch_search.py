@@ -13,6 +13,7 @@ from scaler.plan.trial import Trial
 from scaler.results.notes import Flag, Note
 from scaler.results.sample import Sample
 from scaler.settings import tagged
+from scaler.units import largest_divisor
 
 # The second update is the first to run with optimizer state and gradient buffers in place.
 SHORT_RUN = {"warmup_steps": 2, "steps": 1}
@@ -61,7 +62,7 @@ def with_largest_batches(trials: Sequence[Trial], runner: Runner) -> list[Trial]
     searches = [_shared_size(runner, group) for group in groups.values()]
     for group, (size, note) in zip(groups.values(), _side_by_side(runner, searches), strict=True):
         if share := _share_of_update(group):
-            size = max(divisor for divisor in range(1, size + 1) if share % divisor == 0)
+            size = largest_divisor(share, size)
         settled += [dataclasses.replace(_at(runner, trial, size), note=note) for trial in group]
     return settled
 

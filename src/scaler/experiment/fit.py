@@ -41,7 +41,7 @@ def target_of(device: str | None, memory: str | None) -> Target:
     return Target(f"a device of {memory}", int(float(found[1]) * _BYTES[found[2]]))
 
 
-def fit_sweep(plan: Plan, target: Target) -> list[Fit]:
+def fit_sweep(plan: Plan, target: Target, count_flops: bool = False) -> list[Fit]:
     """Each trial of `plan`, as it would run on nodes of such devices."""
     if len(plan.points) > MAX_TRIALS:
         raise UsageError(f"fit takes seconds for each trial, so it takes up to {MAX_TRIALS:,}.")
@@ -52,14 +52,15 @@ def fit_sweep(plan: Plan, target: Target) -> list[Fit]:
     gpus = [Gpu(i, f"GPU-{i}", target.name, target.memory_bytes, capability) for i in range(NODE)]
     links = ((None,) * NODE,) * NODE
     node = Inventory("", "", tuple(range(NODE)), 0, 0, gpus=tuple(gpus), links=links)
-    return _fits(Resolver(plan, node, MAX_NODES).trials, target)
+    return _fits(Resolver(plan, node, MAX_NODES).trials, target, count_flops)
 
 
-def _fits(trials: Sequence[Trial], target: Target) -> list[Fit]:
+def _fits(trials: Sequence[Trial], target: Target, count_flops: bool = False) -> list[Fit]:
     known = [trial for trial in trials if _can_be_rehearsed(trial)]
     with contextlib.closing(Agent()) as agent:
         timeout_s = sum(trial.options.timeout_s for trial in known)
-        found = dict(zip(known, _estimates(agent, known, timeout_s, target), strict=True))
+        estimates = _estimates(agent, known, timeout_s, target, count_flops)
+        found = dict(zip(known, estimates, strict=True))
     return [Fit(trial, found.get(trial) or _without_estimate(trial), target) for trial in trials]
 
 
@@ -73,7 +74,11 @@ def _without_estimate(trial: Trial) -> Estimate:
 
 
 def _estimates(
-    agent: Agent, trials: Sequence[Trial], timeout_s: float, target: Target | None = None
+    agent: Agent,
+    trials: Sequence[Trial],
+    timeout_s: float,
+    target: Target | None = None,
+    count_flops: bool = False,
 ) -> list[Estimate]:
     groups: dict[tuple[Runtime, int], list[Trial]] = {}
     for trial in trials:
@@ -82,7 +87,7 @@ def _estimates(
         Question(
             runtime,
             "scaler.worker.estimate:estimate_each",
-            ([dataclasses.asdict(_request(trial, target)) for trial in group],),
+            ([dataclasses.asdict(_request(trial, target, count_flops)) for trial in group],),
             {"CUDA_VISIBLE_DEVICES": ""},
             group[0].code.modules,
         )
@@ -98,13 +103,14 @@ def _estimates(
     return [found[trial] for trial in trials]
 
 
-def _request(trial: Trial, target: Target | None) -> Request:
+def _request(trial: Trial, target: Target | None, count_flops: bool) -> Request:
     settings, hosts = trial.settings, (LOOPBACK,) * trial.nodes
+    job = Job(settings, hosts, (), "lo", 0, 0, 1, "", "", count_flops)
     if not (target and trial.wants_max_batch):
-        return Request(Job(settings, hosts, (), "lo", 0, 0, 1, "", ""))
+        return Request(job)
     share = (settings.effective_batch_size or 0) // settings.gpus
     limit = min(share or trial.options.max_batch_size, trial.options.max_batch_size)
-    return Request(Job(settings, hosts, (), "lo", 0, 0, 1, "", ""), target.room, limit)
+    return Request(job, target.room, limit)
 
 
 def dry_run(plan: Plan) -> str:
@@ -122,6 +128,18 @@ def dry_run(plan: Plan) -> str:
         list(filter(_can_be_rehearsed, trials)), Target(inventory.gpus[0].name, min(sizes))
     )
     return preview(plan, {fit.trial.identity: fit.verdict for fit in fits})
+
+
+def with_verdict(trial: Trial, runner: Runner) -> Trial:
+    """`trial` with its expected peak, and to be skipped if that is more than its GPUs hold."""
+    (trial,) = with_estimates([trial], runner)
+    for node, due in runner.due([trial]):
+        sizes = [gpu.memory_bytes or 0 for gpu in node.inventory.gpus]
+        peak = trial.estimated_memory_bytes
+        if due and peak and sizes and 0 < min(sizes) < peak:
+            reason = f"`scaler fit` expects more than the {min(sizes) / 2**30:.3g} GiB of a GPU"
+            return dataclasses.replace(trial, skip=reason)
+    return trial
 
 
 def with_estimates(trials: Sequence[Trial], runner: Runner) -> list[Trial]:

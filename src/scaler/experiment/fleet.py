@@ -20,13 +20,13 @@ class Fleet:
         self._tries_left = plan.options.cluster.retries
         self.pools = {pool.kind: pool for pool in self._first_pools()}
 
-    def screen(self, pool: Pool, due: Sequence[Trial]) -> dict[Trial, Finding]:
+    def check(self, pool: Pool, due: Sequence[Trial]) -> dict[Trial, Finding]:
         """Check the pool's nodes, and return the trials that none of them can run.
 
         While one node is sound, others are sought only when a trial is left that needs them.
         """
         while checked := list(pool.nodes):
-            failed = self._preflight.screen(pool, due)
+            failed = self._preflight.check(pool, due)
             if pool.nodes:
                 self._release(node for node in checked if node not in pool.nodes)
                 return failed

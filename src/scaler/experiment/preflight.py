@@ -19,7 +19,7 @@ class Preflight:
         self._sampler, self._say = sampler, say
         self._hardware = CHECKED_ON if enabled else ()
 
-    def screen(self, pool: Pool, trials: Sequence[Trial]) -> dict[Trial, Finding]:
+    def check(self, pool: Pool, trials: Sequence[Trial]) -> dict[Trial, Finding]:
         """Take the faulty nodes out of `pool`, and return the trials that no node can run.
 
         A check that fails on some nodes and passes on others is those nodes' fault. One that fails

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from scaler.experiment.forecast import Forecast
 from scaler.experiment.schedule import Tally
+from scaler.plan.trial import Trial
 from scaler.results.sample import Purpose, Sample
 from scaler.units import counted, duration
 
@@ -74,7 +75,7 @@ class Reporter:
     def follow(self, tallies: Sequence[Tally], purpose: Purpose, nodes: int) -> None:
         """Begin a run. The attempts of a search are not counted, since nobody knows how many."""
         self._nodes = nodes or self._nodes
-        if purpose == "search":
+        if purpose in ("search", "screen"):
             return
         self._forecast, self._done = Forecast(tallies, nodes), 0
         wanted = counted(self._forecast.samples, "trace" if purpose == "profile" else "sample")
@@ -86,6 +87,8 @@ class Reporter:
 
     def sample(self, tally: Tally, sample: Sample) -> None:
         label, count, eta = tally.trial.label, "", ""
+        if sample.purpose == "screen":
+            return  # the search calls `screened`, since only it knows how far it has come
         if sample.purpose == "search":
             outcome = "fits" if sample.measurement else sample.status
             self.say(f"search: {label} at batch {tally.trial.settings.batch_size}: {outcome}")
@@ -96,8 +99,7 @@ class Reporter:
 
         log = self._folder / sample.log if sample.log else None
         if not sample.measurement:
-            where = f"\n    log: {log}" if log else ""
-            self.say(f"{count}{label}: {sample.status}: {sample.note}{where}")
+            self._say_failure(f"{count}{label}", sample)
         elif sample.purpose == "profile" and log:
             self.say(f"{count}{label}: trace in {log.parent}")
         else:
@@ -108,6 +110,19 @@ class Reporter:
                 self._shown.add(sample.trial)
                 self.say(f"    {tally.trial.label}: read {source}")
         self._bar.update(self._task, description=f"{eta}  {label}")
+
+    def screened(self, count: str, trial: Trial, sample: Sample, is_best: bool) -> None:
+        self._count_time(sample)
+        if sample.measurement:
+            rate = f"{sample.measurement.throughput:,.1f} {sample.unit}/sec"
+            self.say(f"{count}{trial.label}: {rate}{', the best so far' if is_best else ''}")
+        else:
+            self._say_failure(f"{count}{trial.label}", sample)
+        self._bar.update(self._task, description=f"searching, after {count}")
+
+    def _say_failure(self, subject: str, sample: Sample) -> None:
+        where = f"\n    log: {self._folder / sample.log}" if sample.log else ""
+        self.say(f"{subject}: {sample.status}: {sample.note}{where}")
 
     def _advance(self, forecast: Forecast, tally: Tally, sample: Sample) -> tuple[str, str]:
         """Count the sample. Returns its number and the time that is left, in words."""
@@ -132,7 +147,7 @@ class Reporter:
         )
 
     def _count_time(self, sample: Sample) -> None:
-        if sample.purpose != "measure" or not (sample.measurement and sample.placement):
+        if sample.purpose == "profile" or not (sample.measurement and sample.placement):
             return
         measured, nodes = sample.measurement, len(sample.placement.nodes)
         # A program that times itself does not say how long its window was.

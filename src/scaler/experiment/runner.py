@@ -1,5 +1,7 @@
 """`Runner.run`: the one way in which the grid, the controls and the searches get their samples."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
@@ -54,19 +56,24 @@ class Runner:
     def _due_in(self, pool: Pool, trials: Sequence[Trial]) -> list[Trial]:
         return [t for t in trials if t.pool == pool.kind and self._resume(t, "measure").missing]
 
-    def screen(self, trials: Sequence[Trial]) -> list[Trial]:
+    def check(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that pass the checks before a sweep. The others are recorded as failed."""
         failed: dict[Trial, Finding] = {}
         self._review(trials)
         for pool in self._pools.values():
-            failed |= self._fleet.screen(pool, self._due_in(pool, trials))
+            failed |= self._fleet.check(pool, self._due_in(pool, trials))
         for trial, finding in failed.items():
             reason = f"before the sweep, {finding.sentence}"
             self._report(Tally(trial), self._sampler.note(trial, "failed", reason, finding.log))
         return [trial for trial in trials if trial not in failed]
 
-    def run(self, trials: Sequence[Trial], purpose: Purpose = "measure") -> list[Tally]:
-        """Take the samples that the record lacks, and return a tally for each of `trials`."""
+    def run(
+        self, trials: Sequence[Trial], purpose: Purpose = "measure", until: float = math.inf
+    ) -> list[Tally]:
+        """Take the samples that the record lacks, and return a tally for each of `trials`.
+
+        No turn begins after `until`, by `time.monotonic`.
+        """
         self._review(trials)
         tallies = {(t.pool, t.identity): self._resume(t, purpose) for t in distinct(trials)}
         for tally in tallies.values():
@@ -80,7 +87,7 @@ class Runner:
         }
         nodes = sum(len(pool.nodes) for pool in self._schedules)
         self._reporter.follow(list(tallies.values()), purpose, nodes)
-        self._dispatch()
+        self._dispatch(until)
         if purpose == "measure":  # a trial that diverged in an earlier run is still a failure
             samples = (sample for tally in tallies.values() for sample in tally.samples)
             self.has_failures |= any(sample.status in FAILURES for sample in samples)
@@ -99,10 +106,10 @@ class Runner:
     def _resume(self, trial: Trial, purpose: Purpose) -> Tally:
         return Tally.resume(trial, purpose, self._sampler.earlier(trial, purpose))
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, until: float) -> None:
         with ThreadPoolExecutor(MAX_PARALLEL_TURNS) as threads:
             try:
-                while self._hand_out(threads) or self._replace_nodes():
+                while self._hand_out(threads, until) or self._replace_nodes():
                     for future in wait(self._running, return_when=FIRST_COMPLETED).done:
                         self._collect(future)
             except BaseException:
@@ -110,12 +117,12 @@ class Runner:
                 self._cluster.hurry()
                 raise
 
-    def _hand_out(self, threads: ThreadPoolExecutor) -> bool:
+    def _hand_out(self, threads: ThreadPoolExecutor, until: float) -> bool:
         """Returns whether anything is running."""
         for pool, schedule in self._schedules.items():
             busy = {node for _, nodes in self._running.values() for node in nodes}
             idle = [node for node in pool.nodes if node not in busy]
-            while turn := schedule.claim(len(idle), len(pool.nodes)):
+            while time.monotonic() < until and (turn := schedule.claim(len(idle), len(pool.nodes))):
                 nodes, idle = idle[: turn.nodes], idle[turn.nodes :]
                 self._running[threads.submit(self._play, schedule, turn, nodes)] = (pool, nodes)
         return bool(self._running)

@@ -182,7 +182,7 @@ class Sampler:
             trial.software,
             trial.unit,
             traits=None if trial.settings.command else trial.settings.strategy.traits,
-            command=self._command,
+            command=trial.command or self._command,
             **fields,
         )
 
@@ -208,6 +208,7 @@ def _with_expectations(measured: Measurement, trial: Trial) -> Measurement:
     return dataclasses.replace(
         measured,
         peak_tflops=trial.options.peak_tflops,
+        price_per_gpu_hour=trial.options.price,
         estimated_memory_bytes=trial.estimated_memory_bytes,
     )
 

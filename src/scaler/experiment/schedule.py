@@ -14,7 +14,7 @@ from scaler.results.sample import Purpose, Sample
 from scaler.stats.stopping import MIN_SAMPLES, is_settled
 
 
-def _is_certain(failure: Sample) -> bool:
+def is_certain(failure: Sample) -> bool:
     """Whether it would come out the same every time, so that a resumed sweep need not try again."""
     is_crowded = any(note.flag is Flag.SHARED for note in Note.all_in(failure.note))
     return failure.status in ("oom", "diverged") and not is_crowded
@@ -39,7 +39,7 @@ class Tally:
             if sample.measurement:
                 # Mirrors and repeated runs can hold the same round twice.
                 tally.rounds.add(tally.next_round if sample.round in tally.rounds else sample.round)
-            if sample.measurement or _is_certain(sample):
+            if sample.measurement or is_certain(sample):
                 tally.samples.append(sample)
         return tally
 

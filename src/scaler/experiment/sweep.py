@@ -29,7 +29,6 @@ from scaler.results.mirror import Mirror
 from scaler.results.record import RECORD, Record
 from scaler.worker.spec import Runtime
 
-TABLES = ("summary.csv", "scaling.md", "report.html")
 MIRROR_S, BRIEF_S = 300, 10  # how long one last upload may take; after Ctrl-C, the second
 
 
@@ -39,18 +38,17 @@ def run_sweep(plan: Plan) -> Path | None:
         print(dry_run(plan))
         return None
     sweep = Sweep(plan)
-    sweep.run()
-    if sweep.stopped and not isinstance(sweep.stopped, FailedFast):
-        raise sweep.stopped
-    sweep.reporter.sum_up()
+    sweep.run_or_raise()
     return sweep.folder
 
 
 class Sweep:
+    written: tuple[str, ...] = ("summary.csv", "scaling.md", "report.html")
+
     def __init__(self, plan: Plan, started: float | None = None) -> None:
         """`started` is when the user gave the command, by `time.monotonic`."""
         self.plan = plan
-        started = time.monotonic() if started is None else started
+        self.started = time.monotonic() if started is None else started
         self._runtimes: list[Runtime] = []
         if plan.options.cluster.name != "ray":
             # The workers' hardware is this machine's, so its errors need not wait for Ray.
@@ -58,7 +56,7 @@ class Sweep:
         check_models(plan)
         self.folder = plan.out or new_folder()
         self.command = plan.command(*([] if plan.options.out else [f"out={self.folder}"]))
-        self.reporter = Reporter(self.folder, started)
+        self.reporter = Reporter(self.folder, self.started)
         self.stopped: SweepStopped | None = None  # why it ended early
         self._failed = False
         self._mirror_patience_s = min(max(plan.options.timeout_s, BRIEF_S), MIRROR_S)
@@ -99,13 +97,20 @@ class Sweep:
                 self._stop(SweepStopped(f"the disk is full ({error.filename or self.folder})."))
         return 1 if self._failed or self.stopped else 0
 
+    def run_or_raise(self) -> None:
+        """For callers in Python, who get no exit status."""
+        self.run()
+        if self.stopped and not isinstance(self.stopped, FailedFast):
+            raise self.stopped
+        self.reporter.sum_up()
+
     def measure(self, cluster: Cluster, sampler: Sampler) -> None:
         options = self.plan.options
         runner = Runner(self.plan, cluster, sampler, self.reporter)
         grid = runner.grid()
         for caution in cautions(grid):
             self.reporter.say(caution)
-        trials = with_largest_batches(runner.screen(grid), runner)
+        trials = with_largest_batches(runner.check(grid), runner)
         if options.explain:
             trials += [runner.beside(t, point) for t in trials for point in controls_of(t)]
         if options.estimate_memory:
@@ -128,7 +133,7 @@ class Sweep:
     def _protect_other_files(self) -> None:
         """Tables without a record are not scaler's."""
         if not os.path.lexists(self.folder / RECORD):
-            for name in TABLES:
+            for name in self.written:
                 if os.path.lexists(self.folder / name):
                     raise UsageError(
                         f"{self.folder} has a {name} that scaler did not write, and would "
@@ -140,14 +145,17 @@ class Sweep:
         if not (self.plan.options.out or self.has_results or (self.folder / "logs").exists()):
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _publish(self) -> None:
-        if not self.has_results:
-            return
+    def write_tables(self) -> None:
         from scaler.report.folder import publish  # pandas and the plots are slow to import
         from scaler.stats.rows import Options
 
+        publish(self.folder, Options.of(self.plan.options))
+
+    def _publish(self) -> None:
+        if not self.has_results:
+            return
         try:
-            publish(self.folder, Options.of(self.plan.options))
+            self.write_tables()
         except OSError as error:
             self._failed = True
             self.reporter.say(

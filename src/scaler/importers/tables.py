@@ -11,6 +11,7 @@ from scaler.importers.hints import Hints, option
 from scaler.importers.layout import Layout, RateColumn, Unclear, layout_of
 from scaler.importers.rows import TableRow
 from scaler.importers.vocabulary import is_setting, key_of, words_of
+from scaler.results.columns import PREDICTED
 from scaler.results.pooling import merge_runs
 from scaler.results.result import Result, known
 from scaler.stats.scaling import curve_of
@@ -63,6 +64,8 @@ class _Table:
         rows = []
         for line, cells in self._with_merged_cells():
             own = {key: cells[i] for i, key in layout.keys.items() if _is_filled(cells[i])}
+            if own.get("status", "").lower() == PREDICTED:
+                continue
             if above := [at for at in grid.labels if at <= line]:
                 own["section"] = grid.labels[above[-1]]
             if is_count_told and (labelled := _LABELLED_COUNT.fullmatch(own.get("gpus", ""))):
@@ -72,6 +75,8 @@ class _Table:
                 rows.append(
                     TableRow(grid.name, line, {**given, **own, **column.settings, **rate}, column)
                 )
+        if not rows:
+            raise UsageError(f"{grid.name} has only predicted rows. Give the measured ones.")
         if any("section" in row.cells for row in rows):
             self._remarks.append("Assumed that a row with only a label heads the rows below it.")
         for column in layout.rates:  # a unit may be written in the first cell alone

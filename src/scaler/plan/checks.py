@@ -8,6 +8,7 @@ from scaler.errors import UsageError
 from scaler.plan import commands, huggingface
 from scaler.plan.overrides import Axes
 from scaler.plan.schema import Config
+from scaler.quantities import Budget
 from scaler.results.secrets import MIN_LENGTH, SECRET_NAME
 
 LOSSES_OF_LABELS = ("cross_entropy",)
@@ -25,6 +26,8 @@ def check_grid(configs: Sequence[Config], own: Axes) -> None:
     """`own` is what the user set. A key of it that nothing reads would mislabel a row."""
     for config in configs:
         _check_point(config)
+
+    Budget.typed(configs[0].options.work, configs[0].options.deadline)
 
     def require(is_read: Callable[[Config], object], fix: str, *prefixes: str) -> None:
         for key in own:

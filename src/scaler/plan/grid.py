@@ -27,6 +27,7 @@ from scaler.settings import Hardware, Options, declaration_of
 from scaler.shipped import implied_traits
 
 BATCH_KEYS = ("batch_size", "global_batch_size")
+TUNING_KEYS = ("max_trials", "max_minutes")
 PROFILE = "hardware.profile."
 
 
@@ -117,7 +118,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See scaler --help.")
 
 
-def plan_sweep(arguments: Sequence[str]) -> Plan:
+def plan_sweep(arguments: Sequence[str], is_tuning: bool = False) -> Plan:
     """Check names, types and ranges for the whole grid. Nothing here depends on the hardware."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
@@ -133,6 +134,9 @@ def plan_sweep(arguments: Sequence[str]) -> Plan:
     shipped, own = library.sweep(sweep) if sweep is not None else ({}, {})
     for layer in (own, typed):
         _check_axes(layer, library)
+    for key in TUNING_KEYS:
+        if key in typed and not is_tuning:
+            raise UsageError(f"{key} would have no effect. It is for `scaler tune`.")
     if "model.batch_size" in typed and not any(_sets(typed, key) for key in BATCH_KEYS):
         own = _without_fixed_batch(own)
     own = _overlay(own, typed)

@@ -35,6 +35,7 @@ class Trial:
     pool: str = ""  # the kind of the nodes that run it
     note: Note | None = None  # for its row, and kept with each of its samples
     estimated_memory_bytes: int | None = None  # likewise
+    command: str | None = None  # the sweep of this trial alone, where a search ran it
 
     @functools.cached_property
     def identity(self) -> str:

@@ -5,15 +5,17 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from scaler.results.columns import CLASSIC_DATA, COLUMNS, guard_formula
-from scaler.results.notes import joined
+from scaler.report.sections import Report
+from scaler.results.columns import CLASSIC_DATA, COLUMNS, PREDICTED, guard_formula
+from scaler.results.notes import SEPARATOR, joined
 from scaler.results.result import DEVICE, METRICS, Observed, Result, Summary
 from scaler.serial import Scalar
+from scaler.stats.budget import Bill
 from scaler.stats.comparison import Comparison
 from scaler.stats.diagnosis import PARTS, Diagnosis
 from scaler.stats.inference import Interval
-from scaler.stats.rows import Row
-from scaler.stats.scaling import flops_per_device
+from scaler.stats.rows import Extension, Row
+from scaler.stats.scaling import flops_per_device, follows_count
 
 _RENAMED = {"gpus": "gpu", DEVICE: "device"}
 
@@ -59,17 +61,50 @@ def record(row: Row) -> dict[str, Scalar]:
         cells.update(common_efficiency=row.common.efficiency.value)
     if row.diagnosis:
         cells.update(_diagnosed(row.diagnosis))
-    return cells
+    return cells | billed(row.bill)
 
 
-def to_json(rows: Sequence[Row]) -> str:
-    unknown = dict.fromkeys(header(rows))
-    objects = ",\n".join(json.dumps(unknown | record(row)) for row in rows)
-    return f"[\n{objects}\n]\n" if rows else "[]\n"
+def _predicted(extension: Extension) -> dict[str, Scalar]:
+    prediction, base = extension.prediction, extension.row.result
+    following = follows_count(base)
+    cells = {_RENAMED.get(k, k): v for k, v in base.settings.items() if k not in following}
+    cells.update(
+        gpu=prediction.gpus,
+        nodes=prediction.nodes,
+        data_type=_data_type(base),
+        status=PREDICTED,
+        note=SEPARATOR.join(prediction.notes) or None,
+        samples=0,
+        recommended=False,
+        series=base.series,
+        unit=base.unit,
+        ceiling=prediction.ceiling,
+    )
+    if rate := prediction.rate:
+        cells.update(predicted=rate.value, predicted_p10=rate.low, predicted_p90=rate.high)
+    return cells | billed(extension.bill)
 
 
-def to_delimited(rows: Sequence[Row], delimiter: str) -> str:
-    return delimited(header(rows), map(record, rows), delimiter)
+def billed(bill: Bill | None) -> dict[str, Scalar]:
+    cells = _limits("hours", bill.hours) if bill else {}
+    return cells | _limits("cost", bill.cost) if bill and bill.cost else cells
+
+
+def records(report: Report) -> Iterator[dict[str, Scalar]]:
+    """Each section's rows, and then its predictions."""
+    for section in report.sections:
+        yield from map(record, section.rows)
+        yield from map(_predicted, section.extensions)
+
+
+def to_json(report: Report) -> str:
+    unknown = dict.fromkeys(header(report.rows))
+    objects = ",\n".join(json.dumps(unknown | cells) for cells in records(report))
+    return f"[\n{objects}\n]\n" if objects else "[]\n"
+
+
+def to_delimited(report: Report, delimiter: str) -> str:
+    return delimited(header(report.rows), records(report), delimiter)
 
 
 def delimited(names: Sequence[str], records: Iterable[Mapping[str, Scalar]], delimiter: str) -> str:

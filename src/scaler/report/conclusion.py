@@ -1,10 +1,10 @@
 """The conclusion that opens a section, in words."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from scaler.report import wording
+from scaler.report.commands import settling
 from scaler.report.grid import doubts
 from scaler.report.sections import Section
 from scaler.report.wording import devices, lead, listed, printable, variant
@@ -53,8 +53,9 @@ def _differing(section: Section, rows: Sequence[Row]) -> list[str]:
 class _Wording:
     def __init__(self, section: Section, conclusion: Conclusion, apart: Sequence[str]) -> None:
         self._section, self._conclusion, self._leader = section, conclusion, conclusion.leader
-        self._keys = [key for key in section.line_keys(self._leader) if key not in apart]
-        self._keys = [key for key in self._keys if key in _differing(section, conclusion.family)]
+        differing = _differing(section, conclusion.family)
+        own = section.line_keys(self._leader)
+        self._keys = [key for key in own if key in differing and key not in apart]
         self._where = devices(self._leader.result)
         if context := variant(self._leader.result, apart):
             self._where += f" with {context}"
@@ -78,7 +79,7 @@ class _Wording:
             row.verdict.samples_wanted or 0 for row in self._conclusion.contenders if row.verdict
         ]
         samples = max(wanted) if kind == "unsettled" else KEYS["samples"].default
-        commands = _settling(self._conclusion.contenders, samples)
+        commands = settling(self._conclusion.contenders, samples)
         if kind == "unsettled":
             sentences.append(
                 f"About {samples:,} samples of each would settle it{':' if commands else '.'}"
@@ -190,7 +191,7 @@ class _Wording:
 
     def _cost(self) -> Iterator[str]:
         options, curve = self._section.options, self._conclusion.curve
-        if not (options.price or options.min_efficiency):
+        if not (options.min_efficiency or (self._leader.price and not options.budget)):
             return
         row = next(r for r in curve if r.scaling and r.scaling.efficient_gpus == r.result.gpus)
         subject, floor = self._name(self._leader) or "It", f"{options.efficiency_floor:.0%}"
@@ -229,27 +230,3 @@ class _Wording:
     @staticmethod
     def _lead(row: Row, other: Row) -> str:
         return lead(rate(row) / rate(other) - 1)
-
-
-def _settling(rows: Sequence[Row], samples: int) -> list[str]:
-    """The sweeps that took `rows`, asking for more samples of those rows and of few others."""
-    sweeps: dict[str, list[Row]] = {}
-    for row in rows:
-        if row.result.commands:
-            sweeps.setdefault(row.result.commands[-1], []).append(row)
-    commands = []
-    for command, own in sweeps.items():
-        try:
-            words = shlex.split(command)
-        except ValueError:  # a secret was cut out of it, and a quotation mark with that
-            continue
-        changes = {"samples": str(samples)}
-        # The largest batch is shared by the whole grid, so a smaller grid could get another.
-        if not any(word.startswith("batch_size=") and "max" in word for word in words):
-            changes["gpus"] = str(own[0].result.gpus)
-            if not any(word.startswith(("strategy.", "+strategy.")) for word in words):
-                names = dict.fromkeys(str(row.result.strategy) for row in own)
-                changes |= {"strategy": ",".join(names)} if own[0].result.stated_traits else {}
-        kept = [word for word in words if word.lstrip("+").partition("=")[0] not in changes]
-        commands.append(printable(shlex.join([*kept, *(f"{k}={v}" for k, v in changes.items())])))
-    return commands

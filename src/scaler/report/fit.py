@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from scaler import shipped
 from scaler.plan.fitting import COMFORTABLE, Fit
 from scaler.report import markdown, terminal
+from scaler.report.assumption import Assumption
 from scaler.report.tables import Cell, Column, Table, text_column
 from scaler.report.wording import figure, listed, memory, printable, spelled
 from scaler.serial import Scalar
@@ -20,7 +21,7 @@ LEFT_OUT = (
 )
 
 
-def records(fits: Sequence[Fit]) -> list[dict[str, Scalar]]:
+def records(fits: Sequence[Fit], assumed: Assumption | None = None) -> list[dict[str, Scalar]]:
     keys = list(dict.fromkeys([*_shown(fits), *_varying(fits)]))
     return [
         {
@@ -32,31 +33,44 @@ def records(fits: Sequence[Fit]) -> list[dict[str, Scalar]]:
             "device": fit.target.name,
             "device_memory_bytes": fit.target.memory_bytes,
             "note": fit.estimate.problem,
+            **(_assumed(fit, assumed) if assumed else {}),
         }
         for fit in fits
     ]
 
 
-def lines(fits: Sequence[Fit]) -> Iterator[terminal.Line]:
+def _assumed(fit: Fit, assumed: Assumption) -> dict[str, Scalar]:
+    bill = assumed.bill(fit)
+    return {
+        "assumed_mfu": assumed.mfu,
+        "hours": bill.hours.value if bill else None,
+        "cost": bill.cost.value if bill and bill.cost else None,
+    }
+
+
+def lines(fits: Sequence[Fit], assumed: Assumption | None = None) -> Iterator[terminal.Line]:
     title, settings = _heading(fits)
     yield from terminal.wrapped([title], "bold")
     yield from terminal.wrapped([settings], "dim")
     yield "", ""
-    yield from terminal.laid_out(_table(fits))
+    yield from terminal.laid_out(_table(fits, assumed))
     yield from terminal.wrapped([_legend()], "dim", hanging="")
     yield from terminal.paragraph("Not estimated", _problems(fits))
     yield "", ""
-    yield from terminal.wrapped(conclusions(fits), "bold", hanging="")
+    yield from terminal.wrapped(conclusions(fits, assumed), "bold", hanging="")
 
 
-def to_markdown(fits: Sequence[Fit]) -> str:
+def to_markdown(fits: Sequence[Fit], assumed: Assumption | None = None) -> str:
     title, settings = map(markdown.escaped, _heading(fits))
-    blocks = [f"## {title}", settings, markdown.pipe_table(_table(fits)), _legend()]
-    blocks += [markdown.bullets(_problems(fits)), *map(markdown.escaped, conclusions(fits))]
+    blocks = [f"## {title}", settings, markdown.pipe_table(_table(fits, assumed)), _legend()]
+    blocks += [
+        markdown.bullets(_problems(fits)),
+        *map(markdown.escaped, conclusions(fits, assumed)),
+    ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def conclusions(fits: Sequence[Fit]) -> Iterator[str]:
+def conclusions(fits: Sequence[Fit], assumed: Assumption | None = None) -> Iterator[str]:
     """For each model, the fewest GPUs that fit."""
     models: dict[str, list[Fit]] = {}
     for fit in fits:
@@ -80,6 +94,9 @@ def conclusions(fits: Sequence[Fit]) -> Iterator[str]:
             yield f"{name} {how}.{_levers(least)}"
         else:
             yield f"Whether {name} fits is unknown."
+        if assumed:
+            keys = [key for key in _varying(own) if key != "gpus"]
+            yield from assumed.sentences([(_label(fit, keys), fit) for fit in own])
 
 
 def _fewest(fits: Sequence[Fit], verdict: str) -> list[Fit]:
@@ -154,7 +171,7 @@ def _heading(fits: Sequence[Fit]) -> tuple[str, str]:
     return title, _label(fits[0], shared)
 
 
-def _table(fits: Sequence[Fit]) -> Table:
+def _table(fits: Sequence[Fit], assumed: Assumption | None) -> Table:
     def gib(heading: str, counts: Sequence[int | None]) -> Column:
         texts = (
             "" if n is None else figure(n / 2**30) if n >= 2**30 else f"{n / 2**30:.2f}"
@@ -173,6 +190,10 @@ def _table(fits: Sequence[Fit]) -> Table:
         *(gib(_SHORT[part], [each.parts.get(part) for each in estimates]) for part in PARTS),
         gib("sent", [each.sent_bytes for each in estimates]),
     ]
+    for name in ("hours", "cost") if assumed else ():
+        figures = [record[name] for record in records(fits, assumed)]
+        if any(figures):
+            columns.append(Column(name, [Cell(figure(float(n)) if n else "") for n in figures]))
     return Table([*settings, *columns], [fit.verdict == "yes" for fit in fits])
 
 

@@ -14,12 +14,12 @@ def publish(folder: Path, options: Options | None = None) -> None:
     """Write `summary.csv`, `scaling.md` and `report.html`. A reader never sees half a file."""
     loaded = read_record(folder)
     report = build(loaded.results, options or Options())
-    _replace(folder / "summary.csv", to_delimited(report.rows, ","))
-    _replace(folder / "scaling.md", to_markdown(report))
-    _replace(folder / "report.html", to_html(report, loaded.nodes))
+    replace_file(folder / "summary.csv", to_delimited(report, ","))
+    replace_file(folder / "scaling.md", to_markdown(report))
+    replace_file(folder / "report.html", to_html(report, loaded.nodes))
 
 
-def _replace(path: Path, text: str) -> None:
+def replace_file(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.tmp")
     try:
         draft.write_text(text, encoding="utf-8", errors="replace")

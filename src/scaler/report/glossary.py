@@ -42,19 +42,24 @@ def terms(section: Section, *, with_long_table: bool = True) -> list[Entry]:
         entries.append(("peak memory", meaning))
     if any(row.mfu for row in section.rows):
         entries.append(("MFU", "the share of the devices' dense peak FLOP/s that the model uses"))
-    if price := section.options.price:
-        entries.append(
-            (
-                "/million",
-                f"the cost of a million {section.rows[0].ranked.unit} at {price:g} per GPU-hour",
-            )
-        )
+    entries += _prices(section)
     if with_long_table:
         entries += _columns(section)
     used = {flag for row in section.measured for flag in flags_of(row)}
     explained = {term for term, _ in entries}
     entries += [(f.label, f.meaning) for f in Flag if f in used and f.label not in explained]
     return [(printable(term), printable(meaning)) for term, meaning in entries]
+
+
+def _prices(section: Section) -> Iterator[Entry]:
+    prices = [f"{row.price:g}" for row in section.measured if row.price]
+    at = f"at {listed(prices, 'or')} per GPU-hour" if prices else ""
+    if prices:
+        yield "/million", f"the cost of a million {section.rows[0].ranked.unit} {at}"
+    if budget := section.options.budget:
+        yield "hours", f"the time of {budget.work:,.10g} {section.unit}, at the row's mean rate"
+        if prices:
+            yield "cost", f"those hours on the row's devices, {at}"
 
 
 def _strategies(section: Section) -> Iterator[Entry]:

@@ -110,6 +110,9 @@ def _efficiency_caption(section: Section) -> Iterator[str]:
 def _marks(rows: Sequence[Row]) -> Iterator[str]:
     if any(row.result.observed.peak_memory_bytes for row in rows):
         yield "Memory is one device's peak."
+    if bills := [row.bill for row in rows if row.bill]:
+        what = "time and cost" if any(bill.cost for bill in bills) else "time"
+        yield f"A cell ends with the {what} of the work."
     if any(map(is_chosen, rows)):
         yield "* is the one to use."
     if raised := [flag.label for row in rows for flag in doubts(row)]:
@@ -171,7 +174,10 @@ def _cell(row: Row | None, scaling: set[int]) -> Cell:
     below = [" · ".join(remarks)] if remarks else []
     if row.mfu and row.result.unit == "tokens":  # it is the usual measure of a language model
         below.append(f"MFU {row.mfu:.0%}")
-    if row.ranked_cost:
+    if bill := row.bill:
+        cost = f" · {wording.figure(bill.cost.value)}" if bill.cost else ""
+        below.append(wording.time(bill.hours.value) + cost)
+    elif row.ranked_cost:
         below.append(f"{wording.figure(row.ranked_cost)}/million")
     return Cell(f"! {text}" if doubts(row) else text, below=tuple(below), is_chosen=is_chosen(row))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from scaler.report import conclusion, glossary, grid, sentences, tables
+from scaler.report import conclusion, glossary, grid, predictions, renting, sentences, tables
 from scaler.report.plots import charts
 from scaler.report.sections import Report, Section
 from scaler.report.wording import devices, spelled
@@ -38,7 +38,9 @@ def to_html(report: Report, nodes: Mapping[str, Any]) -> str:
         ],
         charts_left_out=len(first_charts) > MAX_CHARTS,
         nodes={name: json.dumps(inventory, indent=1) for name, inventory in nodes.items()},
+        decisions=renting.decisions(report),
         text=sentences,
+        predicted_title=predictions.TITLE,
         signature=glossary.signature(),
     )
 
@@ -57,6 +59,8 @@ def _view(section: Section) -> dict[str, Any]:
         "answers": conclusion.answers(section),
         "grid": grid.grid_of(section).table if section.measured else None,
         "caption": grid.caption(section),
+        "predicted": predictions.table(section),
+        "on_predicted": predictions.remarks(section),
         "origins": sentences.origins(section),
         "advice": sentences.advice(section),
         "table": tables.throughput_table(section, section.rows, brief=False),

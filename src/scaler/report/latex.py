@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from scaler.report import conclusion, glossary, grid, sentences
+from scaler.report import conclusion, glossary, grid, predictions, renting, sentences
 from scaler.report.sections import Report, Section
 from scaler.report.tables import Cell, Table, split_table, throughput_table
 from scaler.report.wording import spelled
@@ -35,13 +35,19 @@ def to_latex(report: Report, details: bool = False) -> str:
         caption = [heading, sentences.warning(section), *(_answer(each) for each in answers)]
         table = grid.grid_of(section).table
         floats.append(_float(table, " ".join(filter(None, caption)), _notes(section, details)))
+        if section.extensions:
+            remarks = list(map(_answer, predictions.remarks(section)))
+            if predicted := predictions.table(section):
+                floats.append(_float(predicted, f"{heading} {predictions.TITLE}.", remarks))
+            else:
+                floats += map(_escaped, remarks)
         if details:
             long = throughput_table(section, section.rows, brief=True)
             floats.append(_float(long, f"{heading} Every trial."))
         if split := split_table(section):
             floats.append(_float(split, f"{heading} {sentences.SPLIT_CAPTION}."))
     opening = rf"% Needs \usepackage{{booktabs}}. {glossary.signature()}"
-    return "\n\n".join([opening, *floats]) + "\n"
+    return "\n\n".join([opening, *map(_escaped, renting.decisions(report)), *floats]) + "\n"
 
 
 def _answer(answer: conclusion.Answer) -> str:

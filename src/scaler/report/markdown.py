@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from scaler.report import conclusion, glossary, grid, sentences
+from scaler.report import conclusion, glossary, grid, predictions, renting, sentences
 from scaler.report.sections import Report, Section
 from scaler.report.tables import Cell, Column, Table, exchange_table, split_table, throughput_table
 from scaler.report.wording import listed, spelled
@@ -16,16 +16,21 @@ _MACHINE = ("hardware", DEVICE, "hardware.cores", "hardware.gpus_per_node", "har
 
 def to_markdown(report: Report) -> str:
     blocks = [block for section in report.sections for block in _section(section) if block]
-    return "\n\n".join(["# Scaling", *(blocks or [sentences.EMPTY]), glossary.signature()]) + "\n"
+    opening = ["# Scaling", *map(escaped, renting.decisions(report))]
+    return "\n\n".join([*opening, *(blocks or [sentences.EMPTY]), glossary.signature()]) + "\n"
+
+
+def said(answers: Sequence[conclusion.Answer]) -> Iterator[str]:
+    for answer in answers:
+        yield escaped(answer.text)
+        yield from map(_code, answer.commands)
 
 
 def _section(section: Section) -> Iterator[str]:
     yield f"## {escaped(section.title)} on {escaped(section.hardware)}"
     if warning := sentences.warning(section):
         yield f"**{warning}**"
-    for answer in conclusion.answers(section):
-        yield escaped(answer.text)
-        yield from map(_code, answer.commands)
+    yield from said(conclusion.answers(section))
     if section.measured:
         yield pipe_table(grid.grid_of(section).table)
         yield escaped(grid.caption(section))
@@ -37,6 +42,11 @@ def _section(section: Section) -> Iterator[str]:
     yield bullets(sentences.origins(section))
     yield "### Every trial"
     yield pipe_table(throughput_table(section, section.rows, brief=False))
+    if section.extensions:
+        yield f"### {predictions.TITLE}"
+        if predicted := predictions.table(section):
+            yield pipe_table(predicted)
+        yield from said(predictions.remarks(section))
     if split := split_table(section):
         yield f"### {sentences.SPLIT_CAPTION}"
         yield pipe_table(split)

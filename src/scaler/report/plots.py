@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import matplotlib.style
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from scaler.errors import UsageError
@@ -48,6 +49,7 @@ _STYLE = {
     "svg.hashsalt": "scaler",
     "text.parse_math": False,  # a `$` in a model's name is a dollar
 }
+_CEILING: dict[str, Any] = {"marker": "_", "markersize": 9}
 _THOUSANDS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 
@@ -112,7 +114,8 @@ def save_plots(report: Report, folder: Path) -> list[Path]:
             for chart in charts(section):
                 stem = re.sub(r"\W+", "-", f"{section.title[:80]} {chart.kind}").strip("-")
                 taken[stem] = taken.get(stem, 0) + 1
-                stem += f"-{taken[stem]}" * (taken[stem] > 1)
+                if taken[stem] > 1:
+                    stem += f"-{taken[stem]}"
                 paths += [folder / f"{stem}.svg", folder / f"{stem}.png"]
                 with _styled():
                     figure = chart.draw()
@@ -132,21 +135,20 @@ def _styled() -> Iterator[None]:
 
 
 def _throughput(section: Section, curves: Sequence[list[Row]]) -> Figure:
-    axes, counts, legend = _lines(section, curves, _ranked_rate)
+    axes, counts, legend, highest = _lines(section, curves, _ranked_rate, per_device=False)
     # One ideal, from the fastest baseline: a line for each curve would bury the data.
     per_device = max(_ranked_rate(curve[0]).value / curve[0].result.gpus for curve in curves)
     (ideal,) = axes.plot(counts, [per_device * n for n in counts], "--", color="grey", zorder=1)
     # The data set the height, so that the ideal leaves the chart where scaling is poor.
-    axes.set_ylim(0, HEADROOM * max(_ranked_rate(row).value for curve in curves for row in curve))
+    axes.set_ylim(0, HEADROOM * highest)
     axes.set_ylabel(f"{curves[0][0].ranked.unit}/sec")
     axes.yaxis.set_major_formatter(_THOUSANDS)
     return _finish(section, axes, 2.6, [*legend, (ideal, "ideal")])
 
 
 def _efficiency(section: Section, curves: Sequence[list[Row]]) -> Figure:
-    axes, _, legend = _lines(section, curves, _common_efficiency)
+    axes, _, legend, highest = _lines(section, curves, _common_efficiency, per_device=True)
     ideal = axes.axhline(1, linestyle="--", color="grey", zorder=1)
-    highest = max(_common_efficiency(row).value for curve in curves for row in curve)
     axes.set_ylim(0, HEADROOM * max(highest, 1))
     axes.set_ylabel("efficiency, as in the grid")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -164,14 +166,23 @@ def _common_efficiency(row: Row) -> Interval:
 
 
 def _lines(
-    section: Section, curves: Sequence[list[Row]], value: Callable[[Row], Interval]
-) -> tuple[Axes, list[int], Legend]:
+    section: Section,
+    curves: Sequence[list[Row]],
+    value: Callable[[Row], Interval],
+    per_device: bool,
+) -> tuple[Axes, list[int], Legend, float]:
+    """The axes, the device counts, the legend and the highest value that is drawn."""
     axes, legend = Figure().add_subplot(), Legend()
-    counts = sorted({row.result.gpus for curve in curves for row in curve})
+    ahead = [_ahead(section, curve, value, per_device) for curve in curves]
+    further = [point for points in ahead for point in points]
+    counts = sorted(
+        {row.result.gpus for curve in curves for row in curve} | {each.gpus for each in further}
+    )
     # Each curve is a little to one side of the count, so that error bars do not hide each other.
     steps = np.arange(len(curves)) - (len(curves) - 1) / 2
     shifts = (counts[-1] / counts[0]) ** (DODGE * steps)
-    for curve, shift, colour, marker in zip(curves, shifts, COLOURS, MARKERS, strict=False):
+    styles = zip(shifts, COLOURS, MARKERS, strict=False)
+    for curve, unmeasured, (shift, colour, marker) in zip(curves, ahead, styles, strict=True):
         points = [value(row) for row in curve]
         drawn = axes.errorbar(
             [row.result.gpus * shift for row in curve],
@@ -186,12 +197,53 @@ def _lines(
         )
         name = variant(curve[0].result, section.line_keys(curve[0]) or ["strategy"])
         legend.append((drawn[0], name or "measured"))
+        _draw_ahead(axes, unmeasured, shift, colour, marker)
+    if any(not each.is_ceiling for each in further):
+        sign = Line2D([], [], color="grey", linestyle="", marker="o", markerfacecolor="white")
+        legend.append((sign, "predicted, 10 to 90%"))
+    if any(each.is_ceiling for each in further):
+        legend.append((Line2D([], [], color="grey", linestyle="", **_CEILING), "ceiling"))
     axes.set_xscale("log", base=2)
     axes.set_xticks(counts, [str(count) for count in counts])
     axes.minorticks_off()
     axes.set_xlabel(f"{section.noun}s")
     axes.grid(axis="y")
-    return axes, counts, legend
+    values = [*(value(row) for curve in curves for row in curve), *(e.value for e in further)]
+    return axes, counts, legend, max(each.value for each in values)
+
+
+class _Unmeasured(NamedTuple):
+    gpus: int
+    value: Interval
+    is_ceiling: bool
+
+
+def _ahead(
+    section: Section, curve: Sequence[Row], value: Callable[[Row], Interval], per_device: bool
+) -> list[_Unmeasured]:
+    """A curve's predictions and ceilings, in the terms in which `value` gives its rows."""
+    points = []
+    for extension in section.extensions:
+        row, prediction = extension.row, extension.prediction
+        rate = prediction.rate or (prediction.ceiling and Interval(prediction.ceiling))
+        if rate and row.throughput and any(row is each for each in curve):
+            factor = value(row).value / row.throughput.value
+            if per_device:
+                factor *= row.result.gpus / prediction.gpus
+            points.append(_Unmeasured(prediction.gpus, rate.scaled(factor), not prediction.rate))
+    return points
+
+
+def _draw_ahead(
+    axes: Axes, points: Sequence[_Unmeasured], shift: float, colour: str, marker: str
+) -> None:
+    """Hollow, and joined to nothing, so that none looks like a measurement."""
+    hollow = {"marker": marker, "markersize": 4.5, "markerfacecolor": "white"}
+    for gpus, point, is_ceiling in points:
+        style = _CEILING if is_ceiling else hollow
+        axes.errorbar(
+            [gpus * shift], [point.value], _errors([point]), color=colour, elinewidth=0.5, **style
+        )
 
 
 def _bars(section: Section, rows: Sequence[Row]) -> Figure:
@@ -265,7 +317,9 @@ def _finish(section: Section, axes: Axes, tall: float, legend: Legend, left: flo
     height = bottom + tall + 0.55
     figure.set_size_inches(width, height)
     axes.set_position((left / width, bottom / height, (width - left - 0.25) / width, tall / height))
-    machine = "CPU figures: " * (section.noun == "CPU device") + section.hardware
+    machine = section.hardware
+    if section.noun == "CPU device":
+        machine = f"CPU figures: {machine}"
     figure.text(0.015, 1 - 0.2 / height, _short(section.title, 60), weight="bold")
     figure.text(0.015, 1 - 0.38 / height, _short(machine, 76), color="#555555", size=8)
     if legend:

@@ -10,7 +10,7 @@ from scaler.report.wording import device_noun, printable, spelled, variant
 from scaler.results.result import DEVICE, ENVIRONMENT, VARIABLES, Result
 from scaler.serial import Scalar
 from scaler.settings import SHIPPED, is_unremarkable, tagged
-from scaler.stats.rows import Options, Row, analyse
+from scaler.stats.rows import Extension, Options, Row, analyse, extend
 from scaler.stats.scaling import curve_of, follows_count
 from scaler.units import counted
 
@@ -53,6 +53,10 @@ class Section:
         return list(curves.values())
 
     @cached_property
+    def extensions(self) -> list[Extension]:
+        return list(extend(self.rows, self.options))
+
+    @cached_property
     def noun(self) -> str:
         kinds = {row.result.on_cpu for row in self.rows}
         return "device" if len(kinds) > 1 else device_noun(self.rows[0].result)
@@ -76,6 +80,7 @@ class Section:
 @dataclass(frozen=True)
 class Report:
     sections: tuple[Section, ...]
+    options: Options
 
     @property
     def rows(self) -> list[Row]:
@@ -86,7 +91,7 @@ def build(results: Sequence[Result], options: Options) -> Report:
     series = {name: at for at, name in enumerate(dict.fromkeys(r.series for r in results))}
     sections = [_section(rows, options, len(series) > 1) for rows in analyse(results, options)]
     sections.sort(key=lambda s: (series[s.rows[0].result.series], s.title, s.hardware))
-    return Report(tuple(sections))
+    return Report(tuple(sections), options)
 
 
 def _section(rows: list[Row], options: Options, name_series: bool) -> Section:

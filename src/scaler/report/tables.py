@@ -67,11 +67,16 @@ def throughput_table(section: Section, rows: Sequence[Row], *, brief: bool) -> T
         *(scaling if section.scales else []),
         text_column("verdict", [verdict_of(row) for row in rows]),
     ]
+    bills = [row.bill for row in rows]
     extras = [
         Column("peak mem", [_memory(each.peak_memory_bytes) for each in seen]),
         Column("estimated mem", [_memory(each.estimated_memory_bytes) for each in seen]),
         figures("MFU", lambda row: Cell(f"{row.mfu:.1%}", row.mfu) if row.mfu else Cell()),
         figures("cost/million", lambda row: _number(row.cost_per_million)),
+        Column("hours", [_number(bill.hours.value) if bill else Cell() for bill in bills]),
+        Column(
+            "cost", [_number(bill.cost.value) if bill and bill.cost else Cell() for bill in bills]
+        ),
         Column(f"{unit}/J", [_number(each.images_per_joule) for each in seen]),
         text_column("worst link", [each.worst_link for each in seen]),
     ]

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from scaler.report import conclusion, glossary, grid, sentences
+from scaler.report import conclusion, glossary, grid, predictions, renting, sentences
 from scaler.report.sections import Report, Section, build
 from scaler.report.tables import Cell, Column, Table, split_table, throughput_table
 from scaler.report.wording import listed, spelled
@@ -50,14 +50,21 @@ def lines(report: Report, details: bool = False) -> Iterator[Line]:
         if index:
             yield "", ""
         yield from _section(section, details)
+    for decision in renting.decisions(report):
+        yield "", ""
+        yield from wrapped([decision], "bold", hanging="")
+
+
+def said(answers: Iterable[conclusion.Answer], style: str = "") -> Iterator[Line]:
+    for answer in answers:
+        yield from wrapped([answer.text], style, hanging="")
+        yield from ((GAP + command, "cyan") for command in answer.commands)  # whole, to be copied
 
 
 def _section(section: Section, details: bool) -> Iterator[Line]:
     yield from wrapped([f"{section.title} on {section.hardware}"], "bold")
     yield from wrapped([sentences.warning(section) or ""], "yellow")
-    for answer in conclusion.answers(section):
-        yield from wrapped([answer.text], hanging="")
-        yield from ((GAP + command, "cyan") for command in answer.commands)  # whole, to be copied
+    yield from said(conclusion.answers(section))
     if section.measured:
         yield "", ""
         yield from _grid(grid.grid_of(section))
@@ -65,6 +72,12 @@ def _section(section: Section, details: bool) -> Iterator[Line]:
     shared = " ".join(f"{spelled(k)}={spelled(v)}" for k, v in section.headline_settings.items())
     yield from wrapped([shared], "dim")
     yield from wrapped(sentences.origins(section), "yellow")
+    if section.extensions:
+        yield "", ""
+        yield predictions.TITLE, "bold yellow"
+        if predicted := predictions.table(section):
+            yield from laid_out(predicted)
+        yield from said(predictions.remarks(section), "dim")
     if details and section.measured:
         yield "", ""
         yield from laid_out(throughput_table(section, section.measured, brief=True))

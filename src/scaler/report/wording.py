@@ -65,6 +65,15 @@ def memory(count: int) -> str:
     return f"{figure(count / 2**30)} GiB" if count >= 2**30 else f"{figure(count / 2**20)} MiB"
 
 
+def time(hours: float) -> str:
+    """In hours wherever that is sensible, since those are what is paid for."""
+    if hours < 1 / 60:
+        return f"{figure(hours * 3600, 2)} s"
+    if hours < 1:
+        return f"{figure(hours * 60, 2)} min"
+    return f"{hours:,.0f} h" if float(hours).is_integer() else f"{figure(hours)} h"
+
+
 def percent(fraction: float) -> str:
     return f"{fraction:.1%}" if abs(fraction) < 0.1 else f"{fraction:.0%}"
 

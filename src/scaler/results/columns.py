@@ -10,8 +10,7 @@ _CLASSIC = (
     *("samples", "ps_server", "variable_update", "strategy", "device", "transport", "precision"),
     *("compile", "layout", "status", "note"),
 )
-# Worked out from the other columns, so an import ignores them and works them out again.
-DERIVED = (
+_STATISTICS = (
     *("ci_low", "ci_high", "speedup", "efficiency", "verdict", "recommended"),
     *("speedup_low", "speedup_high", "efficiency_low", "efficiency_high", "baseline_gpus"),
     *("efficient_gpus", "more_samples", "cost_per_million", "flops_per_device", "step_ms"),
@@ -25,8 +24,17 @@ DERIVED = (
 )
 OBSERVED = tuple(field.name for field in dataclasses.fields(Observed))
 _OF_THE_NODES = ("nodes", "worst_link", "images_per_joule", "utilisation")
+_PLANNED = (
+    *(f"{name}{limit}" for name in ("hours", "cost") for limit in ("", "_low", "_high")),
+    *("predicted", "predicted_p10", "predicted_p90", "ceiling"),
+)
+PREDICTED = "predicted"  # the status of a row that nothing measured
 _ORIGIN = ("measured_on", "last_run", "sweep_command", "series", "unit")
-COLUMNS = tuple(dict.fromkeys((*_CLASSIC, *DERIVED, *_OF_THE_NODES, *OBSERVED, *_ORIGIN)))
+COLUMNS = tuple(
+    dict.fromkeys((*_CLASSIC, *_STATISTICS, *_OF_THE_NODES, *OBSERVED, *_ORIGIN, *_PLANNED))
+)
+# Worked out from the other columns, so an import ignores them and works them out again.
+DERIVED = (*_STATISTICS, *_PLANNED)
 CLASSIC_DATA = {"synthetic": "synth", "imagefolder": "real", "loader": "real", "replay": "synth"}
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

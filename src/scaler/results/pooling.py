@@ -38,7 +38,8 @@ _RAISED_IN = {
 _DEFAULTS = {
     name: each.default
     for name, each in IN_TRIAL.items()
-    if each.is_recorded and isinstance(each.default, str | int | float)
+    if each.is_recorded and Tag.SCRIPT not in each.tags
+    if isinstance(each.default, str | int | float)
 }
 
 

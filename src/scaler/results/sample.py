@@ -9,9 +9,10 @@ from scaler.serial import Scalar
 from scaler.settings import Traits
 
 Status = Literal["ok", "skipped", "oom", "diverged", "timeout", "failed"]
-# Only `measure` counts in tables. `search` is an attempt of `batch_size=max`. `reuse` ran nothing:
-# it says that a sweep went back to a version of a trial that already had its samples.
-Purpose = Literal["measure", "profile", "search", "reuse"]
+# Only `measure` counts in tables. `search` is an attempt of `batch_size=max`, and `screen` a
+# short sample of `scaler tune`. `reuse` ran nothing: it says that a sweep went back to a version
+# of a trial that already had its samples.
+Purpose = Literal["measure", "profile", "search", "screen", "reuse"]
 MAX_THROUGHPUT = 1e18  # anything larger is a misreading, and would overflow in the statistics
 
 

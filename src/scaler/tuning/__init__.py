@@ -1,1 +1,1 @@
-"""`scaler tune`: which settings to try, in what order, and which of them is the fastest."""
+"""The method of `scaler tune`, apart from whatever takes the samples."""

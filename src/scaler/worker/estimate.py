@@ -29,6 +29,7 @@ class Estimate:
     parts: Mapping[str, int] = field(default_factory=dict)  # bytes at the peak, under PARTS
     sent_bytes: int | None = None  # by one device in one step
     accumulate: int | None = None  # with this batch
+    flops_per_unit: float | None = None  # forward and backward; only if the job asks for it
     problem: str | None = None  # why there are no figures
     is_unsupported: bool = False  # a real trial would be skipped for that reason too
 

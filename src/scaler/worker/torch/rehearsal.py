@@ -14,12 +14,13 @@ from torch._C._distributed_c10d import HashStore
 from torch.distributed.tensor._sharding_prop import ShardingPropagator
 from torch.utils._python_dispatch import _disable_current_modes
 
+from scaler.units import largest_divisor
 from scaler.worker.estimate import Estimate, Request
 from scaler.worker.spec import Job, Mistake, Unsupported, locate
 from scaler.worker.torch import mistakes
 from scaler.worker.torch.deferred import fake_tensors
 from scaler.worker.torch.device import Device
-from scaler.worker.torch.flops import reason_of
+from scaler.worker.torch.flops import count_flops, reason_of
 from scaler.worker.torch.group import pretend
 from scaler.worker.torch.ledger import Ledger
 from scaler.worker.torch.likeness import imitate_cuda, imitate_real_run
@@ -39,12 +40,13 @@ def rehearse(request: Request) -> Estimate:
         with mistakes.explained(job.trial), _on_fake_tensors(job) as ledger:
             rehearsal = _Rehearsal(job, ledger, request.job.trial.model.unused_parameters)
             if request.room is None:
-                return rehearsal.estimate(job.trial.batch_size)
-            largest = largest_batch(rehearsal.estimate, request.room, request.largest)
-            if not (share := (job.trial.effective_batch_size or 0) // job.trial.gpus):
-                return largest
-            sizes = range(1, largest.batch_size + 1)
-            return rehearsal.estimate(max(size for size in sizes if share % size == 0))
+                estimate = rehearsal.estimate(job.trial.batch_size)
+            else:
+                estimate = largest_batch(rehearsal.estimate, request.room, request.largest)
+                if share := (job.trial.effective_batch_size or 0) // job.trial.gpus:
+                    estimate = rehearsal.estimate(largest_divisor(share, estimate.batch_size))
+            flops = rehearsal.flops_per_unit() if job.count_flops else None
+            return dataclasses.replace(estimate, flops_per_unit=flops)
     except (Unsupported, Mistake) as error:
         is_unsupported = isinstance(error, Unsupported)
         return Estimate(job.trial.batch_size, problem=str(error), is_unsupported=is_unsupported)
@@ -116,15 +118,15 @@ class _Rehearsal:
         self._job, self._ledger, self._device = job, ledger, Imagined(job)
         prepared: Prepared = prepare(job, self._device, _fake_feed)
         self._objective, self._strategy = prepared.objective, prepared.strategy
+        self._plain = prepared.plain
         del prepared  # each estimate has a batch of its own
         gc.collect()
         imitate_real_run(self._strategy)
         self._may_miss = may_miss
         self._strategy._first_step &= not may_miss
         self._watch()
-        self._sent_in_last_step = self._train(
-            job.trial.batch_size, 1
-        )  # it makes the optimizer's state
+        # This first update also makes the optimizer's state.
+        self._sent_in_last_step = self._train(job.trial.batch_size, 1)
 
     def _watch(self) -> None:
         ledger, strategy = self._ledger, self._strategy
@@ -164,6 +166,15 @@ class _Rehearsal:
         ledger.label("weights", (*self._objective.parameters(), *self._objective.buffers()))
         sent = ((steps - 1) * sent_in_first + self._sent_in_last_step) / steps
         return Estimate(batch_size, ledger.peak_since(start), round(sent), steps)
+
+    def flops_per_unit(self) -> float | None:
+        if isinstance(self._plain, str):
+            return None
+        feed = _fake_feed(self._job, self._device)
+        batches = feed.take(1)
+        with _disable_current_modes():
+            flops = count_flops(self._plain, batches).whole
+        return flops / feed.units if flops and feed.units else None
 
     def _train(self, batch_size: int, steps: int) -> float:
         """One update. Returns the bytes that it sent."""

@@ -1,0 +1,51 @@
+"""`scaler tune KEY=VALUE...`: search for the fastest settings, and confirm them."""
+
+import time
+
+from scaler.cli.sweep import carry_out
+from scaler.plan.tuning import plan_tuning
+
+USAGE = """\
+usage: scaler tune KEY=VALUE... [max_trials=30] [max_minutes=N]
+
+Search a sweep's grid for its fastest trial, without running all of it. The axes are the keys that
+are given several values. With none, scaler chooses settings that leave the optimisation alone.
+
+  scaler tune model=resnet50 precision=bf16
+  scaler tune model=gpt2 precision=bf16 gpus=8 effective_batch_size=512 max_minutes=30
+  scaler tune model=mlp batch_size=256,1024,4096 compile=eager,graph out=runs/tuned
+
+The first value of each axis makes the starting settings. dry_run=true shows the grid, and
+`scaler --help` lists every key."""
+
+
+def main(argv: list[str]) -> int:
+    started = time.monotonic()
+    if not argv or "--help" in argv or "-h" in argv:
+        print(USAGE)
+        return 0
+    planned = plan_tuning(argv)
+    # Imported late, so that a typo is answered at once.
+    if planned.plan.options.dry_run:
+        from scaler.experiment.fit import dry_run
+
+        print(dry_run(planned.plan))
+        print(
+            f"That is the whole grid. tune starts up to {planned.plan.options.max_trials} trials."
+        )
+        return 0
+    from scaler.experiment.tune import Tuning
+
+    tuning = Tuning(planned, started)
+
+    def show() -> None:
+        from scaler.report import terminal
+        from scaler.report.tuning import lines
+        from scaler.stats.rows import Options
+
+        if findings := tuning.findings():
+            terminal.emit(lines(findings))
+        else:
+            terminal.show(tuning.folder, Options.of(planned.plan.options))
+
+    return carry_out(tuning, show)

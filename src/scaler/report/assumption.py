@@ -1,0 +1,85 @@
+"""The hours and cost of `scaler fit`'s trials, at an MFU that the user assumes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from scaler import quantities
+from scaler.errors import UsageError
+from scaler.hardware.cards import card_named
+from scaler.plan.fitting import Fit, Target
+from scaler.quantities import Budget
+from scaler.report import renting
+from scaler.settings import Options
+from scaler.stats.budget import Bill, Offer, price_of
+from scaler.stats.inference import Interval
+
+
+@dataclass(frozen=True)
+class Assumption:
+    budget: Budget
+    mfu: float
+    price: float | None
+
+    @classmethod
+    def typed(
+        cls,
+        target: Target,
+        sweep: Options,
+        work: str | float | None,
+        deadline: str | float | None,
+        mfu: float | None,
+        price: str | quantities.Price | None,
+    ) -> Self | None:
+        """What is not given is taken from the sweep's own keys."""
+        if work is None and deadline is None and mfu is None and price is None:
+            return None
+        budget = Budget.typed(work or sweep.work, deadline or sweep.deadline)
+        price = sweep.price if price is None else price
+        if budget is None or mfu is None:
+            raise UsageError(
+                "fit measures no speed, so hours and cost need both the work and an MFU to "
+                "assume, as in --work 10e9 --mfu 0.35."
+            )
+        if not 0 < mfu <= 1:
+            raise UsageError(f"the MFU is {mfu:g}: give a fraction, such as 0.35.")
+        if not (sweep.peak_tflops or card_named(target.name)):
+            raise UsageError("an MFU needs the device's peak. Give --device, or peak_tflops=N.")
+        if price is None:
+            return cls(budget, mfu, None)
+        if (own := price_of(target.name, quantities.price(price))) is None:
+            raise UsageError(f"no price names {target.name}. Name it, or give one price for all.")
+        return cls(budget, mfu, own)
+
+    def bill(self, fit: Fit) -> Bill | None:
+        """None unless it may fit, and its FLOPs could be counted."""
+        settings, card = fit.trial.settings, card_named(fit.target.name)
+        peak = fit.trial.options.peak_tflops or (card and card.peak_tflops(settings.precision))
+        flops = fit.estimate.flops_per_unit
+        if not (peak and flops and fit.verdict in ("yes", "tight")):
+            return None
+        rate = self.mfu * peak * 1e12 * settings.gpus / flops
+        return Bill.of(self.budget, Interval(rate), settings.gpus, self.price)
+
+    def sentences(self, named: Sequence[tuple[str, Fit]]) -> Iterator[str]:
+        """`named` holds the trials of one model, each with the settings that tell it apart."""
+        fitting = [(label, fit) for label, fit in named if fit.verdict == "yes"]
+        offers = [
+            Offer(_name(fit, label), bill, "assumed")
+            for label, fit in fitting
+            if (bill := self.bill(fit)) and not fit.trial.settings.strategy.traits.control
+        ]
+        if offers:
+            trial = fitting[0][1].trial
+            what = f"{trial.unit} of {trial.settings.model.name}"
+            yield (
+                f"Assuming your MFU of {self.mfu * 100:g}%, which nothing has measured: "
+                + renting.sentence(offers, self.budget, what)
+            )
+        elif fitting:
+            yield "Its FLOPs could not be counted, so there are no hours to give."
+
+
+def _name(fit: Fit, label: str) -> str:
+    name = f"{fit.trial.settings.gpus} × {fit.target.name.removeprefix('a ')}"
+    return f"{name} with {label}" if label else name

@@ -1,0 +1,35 @@
+"""What a search has found, in the terms in which it is reported."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scaler.results.result import Summary
+from scaler.results.sample import Status
+from scaler.stats.inference import Interval
+
+
+@dataclass(frozen=True)
+class Attempt:
+    values: Mapping[str, Any]  # on each axis
+    name: str  # those values, as they are typed
+    command: str  # the plain sweep of it alone
+    status: Status
+    screened: float | None  # the rate of its short sample
+    summary: Summary | None  # of its full samples
+    note: str  # why it failed, or remarks on its samples
+    is_start: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    unit: str
+    on_cpu: bool
+    attempts: Sequence[Attempt]  # the winner first, and then the fastest
+    winner: Attempt | None
+    is_confirmed: bool
+    gain: Interval | None
+    gain_samples: int
+    candidates: int  # the trials of the grid that could have run
+    inferred: int  # those that need no trial, since a smaller batch ran out of memory

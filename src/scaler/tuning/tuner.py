@@ -1,0 +1,134 @@
+"""Screen, choose among the leaders, and measure the gain: each on samples of its own."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Protocol
+
+from scaler.results.result import Summary
+from scaler.results.sample import Status
+from scaler.stats.inference import Interval, ratio
+from scaler.tuning.search import Cell, Search, Space
+
+LEADERS = 3
+WITHIN_REACH = 0.75  # of the best screening; noise does not hide a larger gap
+CHOOSING_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Screening:
+    """One short sample. It is `skipped` if the trial was ruled out, and so never started."""
+
+    status: Status
+    rate: float | None = None
+    is_too_large: bool = False  # so is any larger batch
+    seconds: float = 0.0
+
+
+class Bench(Protocol):
+    """Takes samples, and keeps them."""
+
+    def screened(self) -> Mapping[Cell, Screening]:
+        """Everything so far, also from before the search was resumed."""
+
+    def screen(self, cell: Cell) -> Screening: ...
+
+    def rounds(self, cell: Cell) -> Mapping[int, float | None]:
+        """The rate of each full sample so far, by its round. It is None if the sample failed."""
+
+    def measure(self, cells: Sequence[Cell], rounds: int, until: float) -> None:
+        """Bring each to so many rounds, side by side. No round begins after the time `until`."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    winner: Cell | None  # None if nothing ran
+    is_confirmed: bool  # otherwise it only leads on one short sample
+    gain: Interval | None  # the winner's rate over the start's, from samples that chose nothing
+    samples: int  # of each side, behind the gain
+    inferred: int  # the cells that were left out because a smaller batch ran out of memory
+
+
+class Tuner:
+    def __init__(self, space: Space, bench: Bench, samples: int, seed: int = 0) -> None:
+        """`samples` of the winner and of the start give the gain."""
+        self._start, self._bench, self._samples = space.start, bench, max(samples, 2)
+        self._choosing = min(CHOOSING_ROUNDS, self._samples)
+        self._search = Search(space, seed)
+
+    def run(self, max_trials: int, seconds: float = math.inf) -> None:
+        until = time.monotonic() + seconds
+        self._screen(max_trials, until, most_reserved=seconds / 2)
+        contenders: list[Cell] = []
+        while contenders != (leaders := self._contenders()):  # one that fails makes room
+            contenders = leaders
+            self._bench.measure(contenders, self._choosing, until)
+        if (winner := self._chosen()) is None:
+            return
+        if self._start in contenders and winner != self._start:
+            self._bench.measure([winner, self._start], self._choosing + self._samples, until)
+        else:
+            self._bench.measure([winner], self._samples, until)
+
+    def _screen(self, max_trials: int, until: float, most_reserved: float) -> None:
+        for cell, screening in self._bench.screened().items():
+            self._search.learn(cell, screening.rate, screening.is_too_large)
+        while started(self._bench.screened()) < max_trials:
+            is_late = time.monotonic() + min(self._seconds_to_confirm(), most_reserved) > until
+            if (is_late and self._bench.screened()) or (next_ := self._search.propose()) is None:
+                return
+            screening = self._bench.screen(next_)
+            self._search.learn(next_, screening.rate, screening.is_too_large)
+
+    def _seconds_to_confirm(self) -> float:
+        screened = self._bench.screened()
+        each = [screened[cell].seconds for cell in self._contenders()]
+        return self._choosing * sum(each) + 2 * self._samples * max(each, default=0)
+
+    def _ranked(self) -> list[tuple[float, Cell]]:
+        """By their screening, those that have not failed since."""
+        ran = ((each.rate, cell) for cell, each in self._bench.screened().items() if each.rate)
+        return sorted(((rate, cell) for rate, cell in ran if self._is_sound(cell)), reverse=True)
+
+    def _is_sound(self, cell: Cell) -> bool:
+        rates = self._bench.rounds(cell).values()
+        return not rates or any(rates)
+
+    def _contenders(self) -> list[Cell]:
+        """The leaders, and the start, so that its samples are taken beside the winner's."""
+        ranked = self._ranked()
+        leaders = [cell for rate, cell in ranked[:LEADERS] if rate >= WITHIN_REACH * ranked[0][0]]
+        return leaders + [c for _, c in ranked if c == self._start and c not in leaders]
+
+    def _chosen(self) -> Cell | None:
+        """None until every contender has a full sample. One that fails at times comes last."""
+        merits = {}
+        for cell in self._contenders():
+            rates = [r for at, r in self._bench.rounds(cell).items() if at < self._choosing]
+            if not (measured := [rate for rate in rates if rate]):
+                return None
+            merits[cell] = (len(measured) == len(rates), fmean(measured))
+        return max(merits, key=merits.__getitem__, default=None)
+
+    def outcome(self) -> Outcome:
+        """As it stands, so it can be asked for after an interruption."""
+        inferred = len(self._search.inferred)
+        if (winner := self._chosen()) is None:
+            leader = next((cell for _, cell in self._ranked()), None)
+            return Outcome(leader, False, None, 0, inferred)
+        if winner == self._start:
+            return Outcome(winner, True, Interval(1.0), 0, inferred)
+        # The samples that chose the winner flatter it, so they have no part in its gain.
+        top, bottom = (
+            [rate for at, rate in self._bench.rounds(cell).items() if rate and at >= self._choosing]
+            for cell in (winner, self._start)
+        )
+        gain = ratio(Summary.of(top), Summary.of(bottom)) if top and bottom else None
+        return Outcome(winner, True, gain, min(len(top), len(bottom)), inferred)
+
+
+def started(screened: Mapping[Cell, Screening]) -> int:
+    """The trials that count towards `max_trials`."""
+    return sum(screening.status != "skipped" for screening in screened.values())
