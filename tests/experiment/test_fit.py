@@ -122,3 +122,28 @@ def test_a_dry_run_on_known_hardware_shows_what_fits(cli, simulated_gpus):
     run = cli("model=mlp,fcn5", "batch_size=8192", "dry_run=true", env=simulated_gpus.env)
     heading, small, large = (line.split() for line in run.stdout.splitlines()[:3])
     assert [row[heading.index("fits")] for row in (small, large)] == ["yes", "no"]
+
+
+def test_an_assumed_mfu_gives_hours_and_the_fewest_gpus_in_time(command):
+    """GPT-2 takes 6 × 123.5 million + 12 × 12 × 768 × 1,024 FLOPs for each token."""
+    options = ["fit", "model=gpt2", "precision=bf16", "gpus=1,2,4", "--device", "H100"]
+    options += ["--work", "10e9", "--mfu", "35%", "--price", "H100=2", "--deadline", "4h"]
+    said = " ".join(command(*options).split())
+    hours = 10e9 * (6 * 123.5e6 + 12 * 12 * 768 * 1024) / (0.35 * 989e12 * 2) / 3600
+    assert (
+        f"the cheapest is 2 × NVIDIA H100 80GB HBM3: {hours:.2f} h, costing {4 * hours:.1f}" in said
+    )
+    assert "your assumption of 35% MFU" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--device H100 --work 1e9", "an MFU to assume"),
+        ("--device H100 --work 1e9 --mfu 35", "give a fraction"),
+        ("--memory 80GiB --work 1e9 --mfu 0.3", "peak_tflops=N"),
+        ("--device H100 --work 1e9 --mfu 0.3 --price A100=1", "no price names"),
+    ],
+)
+def test_an_assumption_that_lacks_a_part_is_refused(command, options, message):
+    assert message in command("fit", "model=mlp", *options.split(), status=2)

@@ -73,8 +73,8 @@ class Assumption:
             trial = fitting[0][1].trial
             what = f"{trial.unit} of {trial.settings.model.name}"
             yield (
-                f"Assuming your MFU of {self.mfu * 100:g}%, which nothing has measured: "
-                + renting.sentence(offers, self.budget, what)
+                f"{renting.sentence(offers, self.budget, what)} That rests on your assumption of "
+                f"{self.mfu * 100:g}% MFU, which nothing has measured."
             )
         elif fitting:
             yield "Its FLOPs could not be counted, so there are no hours to give."

@@ -76,7 +76,7 @@ def verdict(findings: Findings) -> Answer:
         return Answer(f"The best so far is {name}: {rate}, which is not confirmed.", command)
     rate = f"{wording.mean_and_std(winner.summary)} {findings.unit}/sec"
     if winner.is_start:
-        text = f"Nothing that was tried beats the starting settings, {name}: {rate}."
+        text = f"No trial was found to beat the starting settings, {name}: {rate}."
     else:
         text = f"The winner is {name}: {rate}. {_gain(findings)}"
     notes = Note.all_in(winner.note)

@@ -15,10 +15,12 @@ from typing import NamedTuple
 Cell = tuple[int, ...]  # the place of its value on each axis
 
 # A cell's standing is 1 for the fastest and falls towards 0. The rest is on that scale. The values
-# come from replaying grids, as `benchmarks/tuning.py` does, and none of them is delicate.
+# come from replaying grids, as `benchmarks/tuning.py` does.
 STEEPNESS = 1.5  # of the standing, as a power of the rate
 LARGER_BATCH, SMALLER_BATCH = 0.25, -0.2
-LIKELY_PAIR = -0.05  # the batch along with another axis, or one axis traded against another
+BLOCKED = 0.1  # a larger batch that did not run, now with a later value of another axis
+UNORDERED = -0.15  # is added where that axis is no number, so that "later" may mean nothing
+TRADE = 0.05  # one number against another, as between two ways to split a model
 LONG_SHOT = -0.4  # any other pair, and a jump over a value
 FAILURE = -0.2  # the effect of a move that ended in one
 ABOVE_FAILURE = -0.7  # the next smaller batch failed, though not for lack of memory
@@ -96,7 +98,7 @@ class Search:
                 behind = tuple(2 * here - there for here, there in zip(origin, cell, strict=True))
                 if behind in standings and all(step.origin is None for step in move):
                     expected += _capped(standing - standings[behind])
-                yield standing + self._prior(move, cell) + TRUST * expected, cell
+                yield standing + self._prior(origin, move, cell) + TRUST * expected, cell
 
     def _effects(
         self, standings: Mapping[Cell, float]
@@ -118,7 +120,7 @@ class Search:
             effects[move] = gains[move] + FAILURE * failures[move] / count
         return gains, effects
 
-    def _prior(self, move: Move, cell: Cell) -> float:
+    def _prior(self, origin: Cell, move: Move, cell: Cell) -> float:
         axis = self._space.batch_axis
         if axis is not None and self._rates.get(_moved(cell, axis, -1)) == 0:
             return ABOVE_FAILURE
@@ -131,10 +133,13 @@ class Search:
             return 0.0
         # Later values of other axes tend to free memory, as more sharding or recomputation does.
         go_together = (first.by > 0) == (others[0].by > 0)
-        has_batch = any(step.axis == axis for step in move)
-        is_ordered = all(step.origin is None or self._sizes[step.axis] == 2 for step in move)
-        is_likely = go_together if has_batch else is_ordered and not go_together
-        return LIKELY_PAIR if is_likely else LONG_SHOT
+        is_ordered = all(step.origin is None for step in move)
+        if axis is None or origin[axis] == cell[axis]:
+            return TRADE if is_ordered and not go_together else LONG_SHOT
+        if not go_together:
+            return LONG_SHOT
+        is_blocked = cell[axis] > origin[axis] and self._rates.get(_moved(origin, axis, 1)) == 0
+        return (BLOCKED if is_blocked else 0.0) + (0.0 if is_ordered else UNORDERED)
 
     def _promise(self, cell: Cell) -> float:
         """With nothing to climb from: a small batch, and the other axes raised together."""

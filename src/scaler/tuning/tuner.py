@@ -69,7 +69,7 @@ class Tuner:
             return
         if self._start in contenders and winner != self._start:
             self._bench.measure([winner, self._start], self._choosing + self._samples, until)
-        else:
+        elif self._samples > self._choosing:
             self._bench.measure([winner], self._samples, until)
 
     def _screen(self, max_trials: int, until: float, most_reserved: float) -> None:

@@ -1,0 +1,113 @@
+"""The search and the confirmation, on the benchmark's made-up grids."""
+
+import dataclasses
+import itertools
+import runpy
+import statistics
+import types
+
+import pytest
+from rig import TESTS
+
+from scaler.tuning.search import Search
+from scaler.tuning.tuner import Tuner, started
+
+replays = types.SimpleNamespace(**runpy.run_path(str(TESTS.parent / "benchmarks/tuning.py")))
+
+
+def line(*rates):
+    return replays.whole("line", [len(rates)], {(at,): rate for at, rate in enumerate(rates)})
+
+
+def tune(grid, trials=30, noise=0.0, seed=0, bench=None):
+    bench = bench or replays.Replay(grid, noise, seed)
+    return replays.tuned(grid, bench, trials, seed), bench
+
+
+@pytest.mark.parametrize(
+    ("make", "least"),
+    [(replays.large_model, 0.75), (replays.ridge, 0.95), (replays.switches, 0.75)],
+)
+def test_it_finds_the_best_far_more_often_than_a_hill_climb(make, least):
+    grids = [make(seed) for seed in range(20)]
+    ours, theirs = (
+        statistics.fmean(s >= 0.95 for s in replays.shares_of_best(grids, method, 1, 30, 0.03))
+        for method in (replays.scaler_tune, replays.hill_climb)
+    )
+    assert ours >= least
+    assert ours >= theirs + 0.25
+
+
+def test_the_gain_of_a_lucky_winner_is_unbiased_and_its_interval_is_honest():
+    errors, covered = replays.gains([line(*[1.0] * 12)], 500, 30, noise=0.03)
+    assert len(errors) > 300
+    # With the samples that chose the winner counted in, this would be about 1.006.
+    assert statistics.fmean(errors) == pytest.approx(1, abs=0.003)
+    assert statistics.fmean(covered) >= 0.92
+
+
+def test_one_lucky_screening_does_not_win():
+    grid = line(1.0, 1.2, 1.1)
+    bench = replays.Replay(grid, 0.0, 0)
+    bench.screened()[2,] = dataclasses.replace(bench.screen((2,)), rate=1.5)
+    outcome, _ = tune(grid, bench=bench)
+    assert (outcome.winner, outcome.gain.value) == ((1,), pytest.approx(1.2))
+
+
+def test_leaders_that_fail_in_full_samples_make_room_for_the_next():
+    grid = line(1.0, 2.0, 3.0, 3.1, 3.2)
+    bench = replays.Replay(grid, 0.0, 0)
+    for cell in grid.space.cells:
+        bench.screen(cell)
+    grid.truth.update(dict.fromkeys([(2,), (3,), (4,)], "oom"))
+    assert tune(grid, bench=bench)[0].winner == (1,)
+
+
+def test_no_batch_above_one_that_ran_out_of_memory_is_tried():
+    outcome, bench = tune(line(1.0, 2.0, "oom", 9.0, 9.0, 9.0))
+    assert sorted(bench.screened()) == [(0,), (1,), (2,)]
+    assert (outcome.winner, outcome.inferred) == ((1,), 3)
+
+
+def test_another_failure_says_nothing_of_larger_batches():
+    assert tune(line(1.0, "failed", "failed", "failed", 9.0))[0].winner == (4,)
+
+
+def test_failures_count_towards_the_limit_and_nothing_wins_where_nothing_runs():
+    outcome, bench = tune(replays.whole("empty", [5, 5, 5], {}), trials=7)
+    assert started(bench.screened()) == 7
+    assert (outcome.winner, outcome.gain) == (None, None)
+
+
+def test_a_resumed_search_goes_on_as_if_it_had_not_stopped():
+    grid = replays.large_model(3)
+    _, whole = tune(grid, trials=20)
+    _, resumed = tune(grid, trials=20, bench=tune(grid, trials=9)[1])
+    assert list(resumed.screened()) == list(whole.screened())
+
+
+def test_with_enough_trials_every_cell_is_tried_once():
+    cells = list(itertools.product(range(3), range(4), range(2)))
+    search, tried = Search(replays.whole("flat", [3, 4, 2], {}).space), []
+    while (cell := search.propose()) is not None:
+        tried.append(cell)
+        search.learn(cell, 1.0 if sum(cell) % 3 else None)
+    assert sorted(tried) == cells
+
+
+def test_before_its_full_samples_a_leader_is_not_confirmed():
+    grid = line(1.0, 2.0)
+    bench = replays.Replay(grid, 0.0, 0)
+    bench.screen((0,)), bench.screen((1,))
+    outcome = Tuner(grid.space, bench, 5).outcome()
+    assert (outcome.winner, outcome.is_confirmed, outcome.gain) == ((1,), False, None)
+
+
+def test_a_grid_file_is_read_with_its_failures(tmp_path):
+    (tmp_path / "grids.csv").write_text(
+        "model,gpus,tp,batch_size,status,rate\n"
+        "a,8,2,16,OOM,\na,8,1,4,Success,5\na,8,2,4,Other,\na,16,1,4,OOM,\n"
+    )
+    (grid,) = replays.read_grids(tmp_path / "grids.csv")
+    assert grid.truth == {(0, 0): 5.0, (1, 0): "failed", (1, 1): "oom"}
+    assert (len(grid.space.cells), grid.space.batch_axis) == (4, 1)
