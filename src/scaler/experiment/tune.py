@@ -89,7 +89,7 @@ class Tuning(Sweep):
             return None
         space, bench, tuner = self._search
         outcome, start = tuner.outcome(), bench.trials[space.start]
-        attempts = {c: self._attempt(bench, c, c == space.start) for c in bench.screened()}
+        attempts = {c: self._attempt(bench, c, c == space.start) for c in sorted(bench.screened())}
 
         def merit(cell: Cell) -> tuple[bool, float, float]:
             summary, screened = attempts[cell].summary, attempts[cell].screened
