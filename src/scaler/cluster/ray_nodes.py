@@ -135,6 +135,8 @@ class Reservations:
 
     def _lacking(self) -> int:
         """The devices that are worth waiting for at the start."""
+        if self._settings.name == "local":  # its one node offers one CPU, whatever it has
+            return 0 if self._held else 1
         if least := self._settings.min_gpus:
             return least - self._devices()
         if self._largest is None:
