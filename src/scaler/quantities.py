@@ -1,5 +1,6 @@
-"""An amount of work, a deadline, a price and a network's speed, as people type them."""
+"""An amount of work, a deadline, a price, a memory and a network's speed, as people type them."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ _QUANTITY = re.compile(r"((?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(.*)")
 _LARGEST = 1e24  # anything larger is a slip, and would overflow later
 _AMOUNTS = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "b": 1e9, "G": 1e9, "T": 1e12}
 _HOURS = {"": 1, "s": 1 / 3600, "min": 1 / 60, "h": 1, "hours": 1, "d": 24, "days": 24, "w": 168}
+_BYTES = {"b": 1, "mb": 10**6, "gb": 10**9, "mib": 2**20, "gib": 2**30}
 _BYTES_PER_S = {
     prefix + unit: multiple * size
     for prefix, multiple in (("M", 1e6), ("G", 1e9), ("T", 1e12))
@@ -43,6 +45,10 @@ def _amount(given: str | float) -> float:
 
 def _hours(given: str | float) -> float:
     return _quantity("deadline", given, _HOURS, "a time such as 90min, 48h or 7d")
+
+
+def memory_bytes(given: str) -> int:
+    return math.ceil(_quantity("memory", given.lower(), _BYTES, "a size such as 80GiB or 24GB"))
 
 
 def bytes_per_s(given: str) -> float:

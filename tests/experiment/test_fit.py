@@ -66,7 +66,7 @@ def test_it_ends_with_the_fewest_gpus_and_says_what_it_cannot_tell(command):
         (None, None, "either --device"),
         ("A100", None, "Which: A100-40GB, A100-80GB"),
         ("H10O", None, "Did you mean h100?"),
-        (None, "80", "Write it as 80GiB"),
+        (None, "80", "a size such as 80GiB"),
     ],
 )
 def test_the_device_must_be_plain(device, memory, message):

@@ -12,6 +12,7 @@ from scaler.errors import UsageError
 from scaler.experiment.sampler import Sampler
 from scaler.experiment.tune import Tuning
 from scaler.plan.tuning import plan_tuning
+from scaler.report.tuning import verdict
 from scaler.results.record import Record
 
 SCRIPT = """
@@ -68,6 +69,9 @@ def test_a_script_is_tuned_resumed_and_reported(cli, script, tmp_path):
     assert cli("tune", *script()).stdout == run.stdout
     assert recorded(tmp_path / "out") == samples
 
+    priced = " ".join(cli("tune", *script(), "work=23.04e6", "price=3").stdout.split())
+    assert "batch_size=64 params.split=4: 2 h, costing 6.00 at 3 per GPU-hour" in priced
+
     winner = cli(*shlex.split(run.stdout.splitlines()[-1])[1:])
     assert winner.returncode == 0, winner.stderr
     assert "3,200 images/sec" in winner.stdout
@@ -118,12 +122,11 @@ def test_a_screening_is_shorter_and_no_table_counts_it(rig, tmp_path, summary):
     assert sum(row["samples"] for row in rows) == measured
 
 
-def test_no_trial_starts_that_fit_rules_out(simulated_rig, simulated_gpus, tmp_path):
-    """An example takes 8 MB in each activation of this model, so few of them fit."""
-    simulated_gpus.set_memory_mb(100)
+def test_no_trial_starts_that_fit_rules_out(simulated_rig, tmp_path):
+    """An example takes 8 MB in each activation of this model, and a card has 4,096 MB."""
     model = specimen("torch_probes:wide", width=2**21)
-    short = ("steps=1", "warmup_steps=1", "max_trials=2")
-    findings = tune_on(simulated_rig, tmp_path, *model, "batch_size=64,1,2,32,128", *short)
+    short = ("steps=1", "warmup_steps=1", "max_trials=2", "estimate_memory=true")
+    findings = tune_on(simulated_rig, tmp_path, *model, "batch_size=2048,1,2,1024,4096", *short)
     started = {s.settings["batch_size"] for s in recorded(tmp_path) if s.status != "skipped"}
     assert started == {1, 2}
     assert findings.winner.values["batch_size"] in started
@@ -131,6 +134,19 @@ def test_no_trial_starts_that_fit_rules_out(simulated_rig, simulated_gpus, tmp_p
     assert first.status == "skipped"
     assert "`scaler fit` expects more than" in first.note
     assert findings.gain is None
+
+
+def test_the_estimate_can_be_overruled(simulated_rig, tmp_path):
+    model = specimen("torch_probes:wide", width=2**21)
+    tune_on(simulated_rig, tmp_path, *model, "batch_size=2048,4096", "estimate_memory=false")
+    assert {sample.status for sample in recorded(tmp_path)} == {"oom"}
+
+
+def test_a_winner_that_does_less_work_is_called_that(rig, tmp_path):
+    sizes = ("model.kwargs.width=262144,4", "batch_size=8", "steps=5")
+    findings = tune_on(rig, tmp_path, *specimen("torch_probes:wide"), *sizes)
+    assert findings.winner.values == {"model.kwargs.width": 4}
+    assert "model.kwargs.width can change the work" in verdict(findings).text
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,9 @@ def main(argv: list[str]) -> int:
 
         print(dry_run(planned.plan))
         print(
-            f"That is the whole grid. tune starts up to {planned.plan.options.max_trials} trials."
+            "That is the whole grid, as a sweep would take it. tune screens at most "
+            f"{planned.plan.options.max_trials} trials, with one short sample each, and gives "
+            "full samples only to the leaders."
         )
         return 0
     from scaler.experiment.tune import Tuning
@@ -40,12 +42,15 @@ def main(argv: list[str]) -> int:
 
     def show() -> None:
         from scaler.report import terminal
+        from scaler.report.sections import build
         from scaler.report.tuning import lines
+        from scaler.results.pooling import read_record
         from scaler.stats.rows import Options
 
+        report = build(read_record(tuning.folder).results, Options.of(planned.plan.options))
         if findings := tuning.findings():
-            terminal.emit(lines(findings))
+            terminal.emit([*lines(findings), *terminal.decisions(report)])
         else:
-            terminal.show(tuning.folder, Options.of(planned.plan.options))
+            terminal.emit(terminal.lines(report))
 
     return carry_out(tuning, show)

@@ -36,7 +36,7 @@ ACS_FIX = (
     "PCIe ACS or the IOMMU is redirecting GPU-to-GPU traffic. Have them turned off, or rent "
     "another node; NCCL_P2P_DISABLE=1 works round it, slowly."
 )
-NODE_FIX = "The log has NCCL's own account. In a container, start it with --shm-size=1g or more."
+NODE_FIX = "The log has NCCL's own account. In a container, start it with --shm-size=16g."
 NETWORK_FIX = (
     "Open all TCP ports between the nodes, and set cluster.interface to the network that joins "
     "them. The log has NCCL's own account."

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Sequence
 
+from scaler import quantities
 from scaler.cluster.nodes import LOOPBACK, NodeLost
 from scaler.errors import UsageError
 from scaler.experiment.models import check_models, require_libraries
@@ -16,6 +16,7 @@ from scaler.plan import Plan
 from scaler.plan.fitting import Fit, Target
 from scaler.plan.preview import preview
 from scaler.plan.resolve import Resolver
+from scaler.plan.support import AMPERE
 from scaler.plan.trial import Trial
 from scaler.serial import revive
 from scaler.worker.estimate import Estimate, Request
@@ -26,7 +27,6 @@ MAX_NODES = 512
 MAX_TRIALS = 1000  # each takes seconds
 MAX_TRIALS_IN_DRY_RUN = 40
 BEFORE_SWEEP_S = 120  # the GPUs wait for these estimates, so the sweep does without late ones
-_BYTES = {"b": 1, "mb": 10**6, "gb": 10**9, "mib": 2**20, "gib": 2**30}
 
 
 def target_of(device: str | None, memory: str | None) -> Target:
@@ -35,10 +35,7 @@ def target_of(device: str | None, memory: str | None) -> Target:
     if device is not None:
         card = card_typed(device)
         return Target(card.name, card.memory_bytes, has_tf32=card.tf32 is not None)
-    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]+)", str(memory).lower())
-    if not found or found[2] not in _BYTES or float(found[1]) * _BYTES[found[2]] < 1:
-        raise UsageError(f"--memory {memory} is not a size. Write it as 80GiB, 24GB or 500MiB.")
-    return Target(f"a device of {memory}", int(float(found[1]) * _BYTES[found[2]]))
+    return Target(f"a device of {memory}", quantities.memory_bytes(str(memory)))
 
 
 def fit_sweep(plan: Plan, target: Target, count_flops: bool = False) -> list[Fit]:
@@ -48,7 +45,7 @@ def fit_sweep(plan: Plan, target: Target, count_flops: bool = False) -> list[Fit
     if any(config["hardware.name"] == "cpu" for config in plan.configs):
         raise UsageError("fit estimates a GPU's memory. Leave out hardware=cpu.")
     require_libraries(plan)
-    capability = (8, 0) if target.has_tf32 else (7, 0)
+    capability = AMPERE if target.has_tf32 else (7, 0)
     gpus = [Gpu(i, f"GPU-{i}", target.name, target.memory_bytes, capability) for i in range(NODE)]
     links = ((None,) * NODE,) * NODE
     node = Inventory("", "", tuple(range(NODE)), 0, 0, gpus=tuple(gpus), links=links)
@@ -145,7 +142,8 @@ def with_verdict(trial: Trial, runner: Runner) -> Trial:
 def with_estimates(trials: Sequence[Trial], runner: Runner) -> list[Trial]:
     """`trials`, each with the peak that is expected of it if it is about to run on GPUs."""
     peaks: dict[Trial, int | None] = {}
-    on_gpus = [t for t in trials if t.settings.hardware == "cuda" and _can_be_rehearsed(t)]
+    wanted = [t for t in trials if t.options.estimate_memory and _can_be_rehearsed(t)]
+    on_gpus = [trial for trial in wanted if trial.settings.hardware == "cuda"]
     for node, due in runner.due(on_gpus):
         with contextlib.suppress(NodeLost):  # its first sample will find that out, and act on it
             estimates = _estimates(node.agent, due, BEFORE_SWEEP_S) if due else []

@@ -113,9 +113,7 @@ class Sweep:
         trials = with_largest_batches(runner.check(grid), runner)
         if options.explain:
             trials += [runner.beside(t, point) for t in trials for point in controls_of(t)]
-        if options.estimate_memory:
-            trials = with_estimates(trials, runner)
-        tallies = runner.run(trials)
+        tallies = runner.run(with_estimates(trials, runner))
         if options.profile:
             measured = [tally.trial for tally in tallies if tally.throughputs]
             runner.run([trial for trial in measured if not trial.settings.command], "profile")
@@ -146,7 +144,7 @@ class Sweep:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def write_tables(self) -> None:
-        from scaler.report.folder import publish  # pandas and the plots are slow to import
+        from scaler.report.folder import publish  # SciPy and the plots are slow to import
         from scaler.stats.rows import Options
 
         publish(self.folder, Options.of(self.plan.options))

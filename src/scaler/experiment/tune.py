@@ -101,6 +101,7 @@ class Tuning(Sweep):
             on_cpu=start.settings.hardware == "cpu",
             attempts=[attempts[cell] for cell in sorted(attempts, key=merit, reverse=True)],
             winner=None if outcome.winner is None else attempts[outcome.winner],
+            other_work=self._tuning.other_work(bench.trials[outcome.winner or space.start], start),
             is_confirmed=outcome.is_confirmed,
             gain=outcome.gain,
             gain_samples=outcome.samples,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scaler import shipped
+from scaler.declaring import Tag
 from scaler.errors import UsageError
 from scaler.hardware.inventory import read_inventory
 from scaler.plan.grid import BATCH_KEYS, TUNING_KEYS, Plan, plan_sweep
@@ -13,7 +14,7 @@ from scaler.plan.keywords import as_overrides
 from scaler.plan.preview import imagined_node
 from scaler.plan.resolve import Resolver
 from scaler.plan.trial import Trial
-from scaler.settings import Settings
+from scaler.settings import Settings, declaration_of
 
 BATCH_AXES = (*BATCH_KEYS, "model.batch_size")
 # Along these the work itself changes, so a higher rate would not be a faster way to do it.
@@ -37,6 +38,16 @@ class TuningPlan:
 
     def words(self, trial: Trial) -> list[str]:
         return list(as_overrides(self.values(trial)))
+
+    def other_work(self, one: Trial, other: Trial) -> list[str]:
+        """The axes on which they differ, and which can change what is computed."""
+        theirs = self.values(other)
+        return [
+            key
+            for key, value in self.values(one).items()
+            if value != theirs[key]
+            if (declared := declaration_of(key)) and declared.tags & {Tag.WORK, Tag.DEFINITION}
+        ]
 
     def command_of(self, trial: Trial, *extra: str) -> str:
         """The plain sweep of that one trial. It has no results folder, unless `extra` names one."""

@@ -50,6 +50,10 @@ def lines(report: Report, details: bool = False) -> Iterator[Line]:
         if index:
             yield "", ""
         yield from _section(section, details)
+    yield from decisions(report)
+
+
+def decisions(report: Report) -> Iterator[Line]:
     for decision in renting.decisions(report):
         yield "", ""
         yield from wrapped([decision], "bold", hanging="")

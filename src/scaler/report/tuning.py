@@ -79,6 +79,9 @@ def verdict(findings: Findings) -> Answer:
         text = f"No trial was found to beat the starting settings, {name}: {rate}."
     else:
         text = f"The winner is {name}: {rate}. {_gain(findings)}"
+    if findings.other_work:
+        keys = listed(map(printable, findings.other_work))
+        text += f" {keys} can change the work, so check that the winner trains what you want."
     notes = Note.all_in(winner.note)
     if flags := [n.flag.label for n in notes if n.flag and n.flag is not Flag.SELF_REPORTED]:
         text += f" It is flagged: {listed(flags)}."

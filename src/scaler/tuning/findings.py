@@ -28,6 +28,7 @@ class Findings:
     on_cpu: bool
     attempts: Sequence[Attempt]  # the winner first, and then the fastest
     winner: Attempt | None
+    other_work: Sequence[str]  # the axes along which the winner may do other work than the start
     is_confirmed: bool
     gain: Interval | None
     gain_samples: int
