@@ -60,32 +60,28 @@ def ddp() -> None:
         show_ratio(f"images/sec, allreduce with cluster={cluster} ÷ bare DDP", mine, theirs)
 
 
+def printed_by(command: list[str]) -> float:
+    return float(subprocess.check_output(command, env=LOOPBACK, stderr=subprocess.DEVNULL))
+
+
 def dicts() -> None:
     """The language model of `examples/`, whose batches are dicts."""
     settings = {"batch_size": 2, "warmup_steps": 5, "steps": 60}
     command = torchrun(settings, "language_model")
-
-    def bare() -> float:
-        return float(subprocess.check_output(command, env=LOOPBACK, stderr=subprocess.DEVNULL))
-
     with contextlib.chdir(Path(__file__).parents[1] / "examples"), sweeps() as measure:
         arguments = ("--config-dir=conf", "model=language_model", *overrides(settings))
         name = "tokens/sec, the dict-batch example ÷ its bare loop"
-        ratio(name, lambda: throughput(measure(*arguments)), bare, 12)
+        ratio(name, lambda: throughput(measure(*arguments)), lambda: printed_by(command), 12)
 
 
 def fsdp() -> None:
     settings = {"batch_size": 2, "warmup_steps": 3, "steps": 30}
     llama = yaml.safe_load((CONF / "model/llama_tiny.yaml").read_bytes())
     command = torchrun(settings | {key: llama[key] for key in ("config", "seq_len")}, "fsdp")
-
-    def bare() -> float:
-        return float(subprocess.check_output(command, env=LOOPBACK, stderr=subprocess.DEVNULL))
-
     with sweeps() as measure:
         arguments = ("model=llama_tiny", *overrides(settings), "strategy=fsdp")
         name = "tokens/sec, fsdp on llama_tiny ÷ a bare FSDP2 loop"
-        ratio(name, lambda: throughput(measure(*arguments)), bare, 12)
+        ratio(name, lambda: throughput(measure(*arguments)), lambda: printed_by(command), 12)
 
 
 def bystanders() -> None:

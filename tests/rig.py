@@ -194,3 +194,9 @@ def is_running(process):
 
 def recorded(folder):
     return list(read_samples(folder)) if (folder / RECORD).exists() else []
+
+
+def assert_exact(results, tolerance=1e-5):
+    """Each rank reached the reference's weights, and they moved far enough for that to count."""
+    for result in results:
+        assert result.error <= tolerance < result.moved / 10, result

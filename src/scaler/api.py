@@ -153,7 +153,7 @@ def plot(
 ) -> list[Path]:
     """Write the report's plots to the folder `out`, as SVG and PNG, and return their paths.
 
-    It takes what `load` takes, and so also any rows of a DataFrame that `load` or `run` returned.
+    It reads what `load` reads, and so also any rows of a DataFrame that `load` or `run` returned.
     """
     from scaler.report.plots import save_plots
 

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -208,3 +209,10 @@ def test_a_long_sweep_does_not_grow(tmp_path):
     assert late[0] <= early[0]
     assert late[1] <= early[1] + 8  # a sample's pipes
     assert late[2] <= early[2] + 50
+
+
+def test_without_ray_the_error_names_both_ways_on(command, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "ray", None)  # which is how Python hides a package
+    said = command("model=mlp", "hardware=cpu", f"out={tmp_path}/out", status=2)
+    assert "pip install 'ray[default]'" in said
+    assert "cluster=none" in said

@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     overrides = parser.parse_args(argv).overrides
     plan = plan_sweep([*_defaults(), *overrides])
     chosen = any(override.startswith("framework=") for override in overrides)
-    folder = Path(plan.options.out).expanduser() if plan.options.out else new_folder()
+    folder = plan.out or new_folder()
     levels = []
     sound: dict[Node, list[Trial]] = {}  # what works on each node, for the check between them
 

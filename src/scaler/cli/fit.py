@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 
 from scaler.cli.report import add_budget_options, fraction, write
@@ -17,6 +18,8 @@ def main(argv: Sequence[str]) -> int:
     target = target_of(args.device, args.memory)
     plan = plan_sweep(overrides)
     assumed = Assumption.typed(target, plan.options, args.work, args.deadline, args.mfu, args.price)
+    if plan.options.work and not assumed:
+        print("For the hours of that work, assume an MFU, as in --mfu 0.35.", file=sys.stderr)
     fits = fit_sweep(plan, target, count_flops=bool(assumed))
     records = rendering.records(fits, assumed)
     match args.format:

@@ -64,8 +64,8 @@ def main(argv: Sequence[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scaler report",
-        description="Report on results folders, tables (CSV, TSV, Markdown, JSON), "
-        "tf_cnn_benchmarks and Horovod logs, and folders of them.",
+        description="Report on results folders, tables (CSV, TSV, JSON, Markdown, HTML, "
+        "reStructuredText, aligned text), tf_cnn_benchmarks and Horovod logs, and folders of them.",
     )
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH")

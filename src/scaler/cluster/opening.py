@@ -1,9 +1,11 @@
 """Opens whichever kind of cluster a sweep asks for."""
 
 import contextlib
+import importlib.util
 from collections.abc import Callable, Collection, Iterator
 
 from scaler.cluster.nodes import Cluster, OneMachine
+from scaler.errors import UsageError
 from scaler.node.agent import Agent
 from scaler.plan import Plan
 from scaler.worker.spec import Runtime
@@ -28,6 +30,11 @@ def open_cluster(
             yield OneMachine(agent)
         return
 
+    if not importlib.util.find_spec("ray"):
+        raise UsageError(
+            f"cluster={kind} needs Ray: pip install 'ray[default]'. "
+            "On one machine, cluster=none does without it."
+        )
     from scaler.cluster import ray_session  # Ray is slow to import, and reads its settings then
 
     if kind == "local":

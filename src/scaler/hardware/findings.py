@@ -91,7 +91,7 @@ def _shm(node: Inventory) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "/dev/shm",
-            f"Only {node.shm_bytes // 2**20} MiB. NCCL and the host strategies fail when it fills.",
+            f"Only {node.shm_bytes // 2**20} MiB. NCCL and data loaders fail when it fills.",
             "Start Docker with `--shm-size=16g`. On Kubernetes, mount an emptyDir with "
             "`medium: Memory` at /dev/shm.",
         )

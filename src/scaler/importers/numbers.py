@@ -1,4 +1,4 @@
-"""The one grammar for numbers, as programs print them and as people write them in tables."""
+"""The grammar of figures, as programs print them and as people write them in tables."""
 
 import functools
 import math

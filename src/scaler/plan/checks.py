@@ -130,9 +130,13 @@ def _check_variable(name: str, value: object) -> None:
         raise UsageError(f"env.OMP_NUM_THREADS={value} is not valid: it should be a count.")
 
 
+def has_own_batches(config: Config) -> bool:
+    data = config["data.name"]
+    return data in LOADERS or bool(config["model.batch"] and data == "synthetic")
+
+
 def _check_model(config: Config) -> None:
     data = config["data.name"]
-    has_own_batches = data in LOADERS or (config["model.batch"] and data == "synthetic")
     is_described = huggingface.is_described(config)
     if is_described != (config["model.factory"] == {"torch": huggingface.FACTORY}):
         raise UsageError(
@@ -141,7 +145,8 @@ def _check_model(config: Config) -> None:
     if is_described and config["model.loss"] != "cross_entropy":
         raise UsageError("a Hugging Face model has its own loss. For another, set model.step.")
     has_own_length = config["model.batch"] or data in LOADERS
-    shapes = () if has_own_batches or is_described else ("model.input_shape", "model.num_classes")
+    has_shapes = not (has_own_batches(config) or is_described)
+    shapes = ("model.input_shape", "model.num_classes") if has_shapes else ()
     for key in ("model.factory", *shapes):
         if config[key] is None:
             raise UsageError(
@@ -151,7 +156,7 @@ def _check_model(config: Config) -> None:
                 "model.batch=module:function."
             )
     task, loss = config["model.task"], config["model.loss"]
-    is_built_in = ":" not in loss and not has_own_batches and not config["model.step"]
+    is_built_in = ":" not in loss and not has_own_batches(config) and not config["model.step"]
     if is_built_in and (task in TASKS_WITH_LABELS) != (loss in LOSSES_OF_LABELS):
         raise UsageError(
             f"model.loss={loss} does not fit model.task={task}. Use cross_entropy "

@@ -11,7 +11,7 @@ from scaler.errors import UsageError
 from scaler.plan.overrides import flatten, takes_text
 
 # One value of these is a list, so an axis of them is a list of lists.
-_LISTS = ("model.input_shape", "devices", "command.argv", "cluster.include")
+_LISTS = ("model.input_shape", "model.blocks", "devices", "command.argv", "cluster.include")
 
 
 def as_overrides(keywords: Mapping[str, Any]) -> Iterator[str]:

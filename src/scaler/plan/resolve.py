@@ -19,7 +19,7 @@ from scaler.errors import UsageError
 from scaler.hardware.inventory import Inventory
 from scaler.hardware.placement import place, threads_per_device
 from scaler.plan import commands, huggingface, support
-from scaler.plan.checks import LOADERS
+from scaler.plan.checks import LOADERS, has_own_batches
 from scaler.plan.grid import Plan, Point
 from scaler.plan.overrides import flatten, home_expanded
 from scaler.plan.schema import Config
@@ -138,7 +138,6 @@ class Resolver:
         has_tf32 = hardware == "cuda" and support.has_tf32(self._inventory)
         data = config["data.name"]
         is_real = data == "imagefolder"
-        has_own_batches = data in LOADERS or (config["model.batch"] and data == "synthetic")
         has_layout = len(config["model.input_shape"] or ()) == 3 or "layout" in point.own
         batch_size, total = _batch_size(config, hardware), config["effective_batch_size"]
         accumulate = total // (config["gpus"] * batch_size) if total else config["accumulate"]
@@ -152,7 +151,7 @@ class Resolver:
             "devices": config["devices"] if hardware == "cuda" else None,
             "batch_size": batch_size,
             "accumulate": max(accumulate, 1),
-            "layout": "own" if has_own_batches and not has_layout else config["layout"],
+            "layout": "own" if has_own_batches(config) and not has_layout else config["layout"],
             "data.factory": config["data.factory"] if data in LOADERS else None,
             "precision": config["precision"] or ("tf32" if has_tf32 else "fp32"),
             "compile": config["compile"] or config.framework.compile or "eager",

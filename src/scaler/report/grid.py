@@ -15,6 +15,7 @@ from scaler.report.tables import (
     verdict_of,
 )
 from scaler.results.notes import Flag
+from scaler.results.result import Result
 from scaler.stats.conclusions import is_a_choice
 from scaler.stats.rows import Row
 from scaler.units import counted
@@ -46,12 +47,7 @@ def grid_of(section: Section) -> Grid:
     lines = _lines(section, keys)
     firsts = [next(iter(line.values())) for line in lines]
     places = sorted({place for line in lines for place in line})
-    # With one device count, an efficiency would only repeat the ratio of the rates.
-    scaling = {
-        id(row.common.baseline)
-        for row in section.measured
-        if row.common and row.result.gpus != row.common.baseline.gpus
-    }
+    scaling = set(map(id, _baselines(section)))
     return Grid(
         settings=[
             Column(
@@ -67,6 +63,15 @@ def grid_of(section: Section) -> Grid:
         ],
         memory=Column("peak memory", [Cell(_memory(line)) for line in lines]),
     )
+
+
+def _baselines(section: Section) -> list[Result]:
+    """Those of other counts. With one count, an efficiency would repeat the ratio of the rates."""
+    return [
+        row.common.baseline
+        for row in section.measured
+        if row.common and row.result.gpus != row.common.baseline.gpus
+    ]
 
 
 def doubts(row: Row) -> list[Flag]:
@@ -88,11 +93,7 @@ def caption(section: Section) -> str:
 
 
 def _efficiency_caption(section: Section) -> Iterator[str]:
-    baselines = {
-        row.common.baseline.gpus
-        for row in section.measured
-        if row.common and row.result.gpus != row.common.baseline.gpus
-    }
+    baselines = {baseline.gpus for baseline in _baselines(section)}
     if not baselines:
         return
     where = "on the fewest devices measured"

@@ -18,7 +18,7 @@ SHARED_MEMORY_FULL = re.compile(
     r"|out of shared memory|insufficient shared memory"
 )
 SHARED_MEMORY_FIX = (
-    "/dev/shm is full. Start the container with a larger --shm-size, such as --shm-size=8g, or "
+    "/dev/shm is full. Start the container with a larger --shm-size, such as --shm-size=16g, or "
     "lower data.workers."
 )
 

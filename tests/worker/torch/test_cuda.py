@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from rig import specimen
+from rig import assert_exact, specimen
 
 from scaler.plan import plan_sweep
 
@@ -21,12 +21,6 @@ PRECISIONS = {
     "fp16": ("none", "torch.float16"),
     "bf16": ("fp16", "torch.bfloat16"),
 }
-
-
-def assert_exact(results, tolerance):
-    for result in results:
-        assert result.error <= tolerance
-        assert result.moved > 10 * tolerance
 
 
 @pytest.mark.parametrize("count", COUNTS)

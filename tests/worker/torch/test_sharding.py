@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from planned import trials
 from records import one
-from rig import specimen
+from rig import assert_exact, specimen
 
 SHARDED = ["zero2", "fsdp", "hsdp"]
 TIED = (*specimen("sharding:Tied", "[5]"), "model.task=language", "model.num_classes=7")
@@ -16,11 +16,6 @@ TIED_ELEMENTS = 70 + 2 * 450
 def on(strategy, ranks):
     grouped = [f"strategy.shard_size={ranks // 2}"] if strategy == "hsdp" else []
     return (f"strategy={strategy}", f"gpus={ranks}", *grouped)
-
-
-def assert_exact(results, tolerance=1e-5):
-    for result in results:
-        assert result.error <= tolerance < result.moved / 10
 
 
 @pytest.mark.parametrize("optimizer", [(), ADAMW], ids=["sgd", "adamw"])

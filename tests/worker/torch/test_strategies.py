@@ -1,7 +1,7 @@
 """Every strategy, in real processes, against one process on the whole batch."""
 
 import pytest
-from rig import RankFailed, specimen
+from rig import RankFailed, assert_exact, specimen
 
 from scaler.worker.spec import assign_owners
 
@@ -10,12 +10,6 @@ OWN = [*SERVERS, "replicated_cpu", "replicated_gpu"]
 ALL = [*OWN, "allreduce"]
 PLAIN_TENSORS = [128, 16, 256, 16, 64, 4]
 SMALL_BUCKETS = "bucket_mb=0.0005"
-
-
-def assert_exact(results, tolerance=1e-5):
-    for result in results:
-        assert result.error <= tolerance
-        assert result.moved > 10 * tolerance
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
