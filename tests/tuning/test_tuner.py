@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import runpy
 import statistics
 import types
@@ -44,6 +45,31 @@ def test_the_gain_of_a_lucky_winner_is_unbiased_and_its_interval_is_honest():
     # With the samples that chose the winner counted in, this would be about 1.006.
     assert statistics.fmean(errors) == pytest.approx(1, abs=0.003)
     assert statistics.fmean(covered) >= 0.92
+
+
+def test_noise_gets_more_rounds_and_the_gain_stays_unbiased():
+    grid = line(1.0, 1.15)
+    searches = [tune(grid, noise=0.13, seed=seed) for seed in range(300)]
+    # Three rounds alone would choose rightly in 90% of them.
+    assert statistics.fmean(outcome.winner == (1,) for outcome, _ in searches) >= 0.95
+    errors, covered = replays.gains([line(*[1.0] * 4)], 500, 30, noise=0.13)
+    assert statistics.fmean(errors) == pytest.approx(1, abs=0.015)
+    assert statistics.fmean(covered) >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("noise", "seconds", "rounds", "is_settled"),
+    [(0.01, math.inf, 3, True), (0.2, math.inf, 10, False), (0.2, 3600, 3, False)],
+)
+def test_rounds_are_added_only_for_doubt_and_only_with_time(noise, seconds, rounds, is_settled):
+    grid = line(*[1.0] * 8)
+    endings = []
+    for seed in range(21):
+        bench = replays.Replay(grid, noise, seed)
+        (tuner := Tuner(grid.space, bench, 3)).run(30, seconds)
+        taken = [len(bench.rounds(cell)) for cell in grid.space.cells if bench.rounds(cell)]
+        endings.append((min(taken), tuner.outcome().is_settled))
+    assert statistics.mode(endings) == (rounds, is_settled)
 
 
 def test_one_lucky_screening_does_not_win():

@@ -103,6 +103,7 @@ class Tuning(Sweep):
             winner=None if outcome.winner is None else attempts[outcome.winner],
             other_work=self._tuning.other_work(bench.trials[outcome.winner or space.start], start),
             is_confirmed=outcome.is_confirmed,
+            is_settled=outcome.is_settled,
             gain=outcome.gain,
             gain_samples=outcome.samples,
             candidates=len(space.cells),

@@ -10,6 +10,7 @@ from scaler.report.wording import listed, printable, spelled
 from scaler.results.notes import Flag, Note
 from scaler.serial import Scalar
 from scaler.tuning.findings import Attempt, Findings
+from scaler.tuning.tuner import SETTLED_WITHIN
 from scaler.units import counted
 
 ON_SCREEN = 8  # of the trials that ran
@@ -79,6 +80,8 @@ def verdict(findings: Findings) -> Answer:
         text = f"No trial was found to beat the starting settings, {name}: {rate}."
     else:
         text = f"The winner is {name}: {rate}. {_gain(findings)}"
+    if not findings.is_settled:
+        text += f" The noise could hide another leader that is {SETTLED_WITHIN:.0%} faster."
     if findings.other_work:
         keys = listed(map(printable, findings.other_work))
         text += f" {keys} can change the work, so check that the winner trains what you want."

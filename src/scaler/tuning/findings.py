@@ -30,6 +30,7 @@ class Findings:
     winner: Attempt | None
     other_work: Sequence[str]  # the axes along which the winner may do other work than the start
     is_confirmed: bool
+    is_settled: bool
     gain: Interval | None
     gain_samples: int
     candidates: int  # the trials of the grid that could have run

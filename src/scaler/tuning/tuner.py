@@ -15,6 +15,8 @@ from scaler.tuning.search import Cell, Search, Space
 LEADERS = 3
 WITHIN_REACH = 0.75  # of the best screening; noise does not hide a larger gap
 CHOOSING_ROUNDS = 3
+MOST_CHOOSING_ROUNDS = 10
+SETTLED_WITHIN = 0.1  # choosing goes on while a rival may be faster than the best by this much
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Bench(Protocol):
 class Outcome:
     winner: Cell | None  # None if nothing ran
     is_confirmed: bool  # otherwise it only leads on one short sample
+    is_settled: bool  # otherwise the noise may hide a faster one among the leaders
     gain: Interval | None  # the winner's rate over the start's, from samples that chose nothing
     samples: int  # of each side, behind the gain
     inferred: int  # the cells that were left out because a smaller batch ran out of memory
@@ -55,21 +58,25 @@ class Tuner:
     def __init__(self, space: Space, bench: Bench, samples: int, seed: int = 0) -> None:
         """`samples` of the winner and of the start give the gain."""
         self._start, self._bench, self._samples = space.start, bench, max(samples, 2)
-        self._choosing = min(CHOOSING_ROUNDS, self._samples)
+        self._fewest_rounds = self._most_rounds = min(CHOOSING_ROUNDS, self._samples)
         self._search = Search(space, seed)
 
     def run(self, max_trials: int, seconds: float = math.inf) -> None:
         until = time.monotonic() + seconds
+        if seconds == math.inf and self._samples >= CHOOSING_ROUNDS:  # the user is in no hurry
+            self._most_rounds = MOST_CHOOSING_ROUNDS
         self._screen(max_trials, until, most_reserved=seconds / 2)
         contenders: list[Cell] = []
-        while contenders != (leaders := self._contenders()):  # one that fails makes room
-            contenders = leaders
-            self._bench.measure(contenders, self._choosing, until)
-        if (winner := self._chosen()) is None:
+        choosing = 0
+        # A leader that fails makes room for the next, and noise asks for another round.
+        while (contenders, choosing) != (wanted := (self._contenders(), self._choosing_rounds())):
+            contenders, choosing = wanted
+            self._bench.measure(contenders, choosing, until)
+        if (winner := self._chosen(choosing)) is None:
             return
         if self._start in contenders and winner != self._start:
-            self._bench.measure([winner, self._start], self._choosing + self._samples, until)
-        elif self._samples > self._choosing:
+            self._bench.measure([winner, self._start], choosing + self._samples, until)
+        elif self._samples > choosing:
             self._bench.measure([winner], self._samples, until)
 
     def _screen(self, max_trials: int, until: float, most_reserved: float) -> None:
@@ -85,7 +92,7 @@ class Tuner:
     def _seconds_to_confirm(self) -> float:
         screened = self._bench.screened()
         each = [screened[cell].seconds for cell in self._contenders()]
-        return self._choosing * sum(each) + 2 * self._samples * max(each, default=0)
+        return self._fewest_rounds * sum(each) + 2 * self._samples * max(each, default=0)
 
     def _ranked(self) -> list[tuple[float, Cell]]:
         """By their screening, those that have not failed since."""
@@ -102,11 +109,27 @@ class Tuner:
         leaders = [cell for rate, cell in ranked[:LEADERS] if rate >= WITHIN_REACH * ranked[0][0]]
         return leaders + [c for _, c in ranked if c == self._start and c not in leaders]
 
-    def _chosen(self) -> Cell | None:
+    def _choosing_rounds(self) -> int:
+        """The first count that settles it. Later samples cannot change that, so they stay fresh."""
+        for rounds in range(self._fewest_rounds, self._most_rounds):
+            rivals = self._rivals(rounds)
+            if _is_settled(rivals) or any(rival.samples != rounds for rival in rivals):
+                return rounds
+        return self._most_rounds
+
+    def _rates(self, cell: Cell, rounds: int) -> list[float | None]:
+        return [rate for at, rate in self._bench.rounds(cell).items() if at < rounds]
+
+    def _rivals(self, rounds: int) -> list[Summary]:
+        """The contenders that failed none of the first rounds, over those rounds."""
+        each = (self._rates(cell, rounds) for cell in self._contenders())
+        return [Summary.of(list(filter(None, rates))) for rates in each if rates and all(rates)]
+
+    def _chosen(self, rounds: int) -> Cell | None:
         """None until every contender has a full sample. One that fails at times comes last."""
         merits = {}
         for cell in self._contenders():
-            rates = [r for at, r in self._bench.rounds(cell).items() if at < self._choosing]
+            rates = self._rates(cell, rounds)
             if not (measured := [rate for rate in rates if rate]):
                 return None
             merits[cell] = (len(measured) == len(rates), fmean(measured))
@@ -114,19 +137,26 @@ class Tuner:
 
     def outcome(self) -> Outcome:
         """As it stands, so it can be asked for after an interruption."""
-        inferred = len(self._search.inferred)
-        if (winner := self._chosen()) is None:
+        inferred, choosing = len(self._search.inferred), self._choosing_rounds()
+        if (winner := self._chosen(choosing)) is None:
             leader = next((cell for _, cell in self._ranked()), None)
-            return Outcome(leader, False, None, 0, inferred)
+            return Outcome(leader, False, False, None, 0, inferred)
+        is_settled = _is_settled(self._rivals(choosing))
         if winner == self._start:
-            return Outcome(winner, True, Interval(1.0), 0, inferred)
+            return Outcome(winner, True, is_settled, Interval(1.0), 0, inferred)
         # The samples that chose the winner flatter it, so they have no part in its gain.
         top, bottom = (
-            [rate for at, rate in self._bench.rounds(cell).items() if rate and at >= self._choosing]
+            [rate for at, rate in self._bench.rounds(cell).items() if rate and at >= choosing]
             for cell in (winner, self._start)
         )
         gain = ratio(Summary.of(top), Summary.of(bottom)) if top and bottom else None
-        return Outcome(winner, True, gain, min(len(top), len(bottom)), inferred)
+        return Outcome(winner, True, is_settled, gain, min(len(top), len(bottom)), inferred)
+
+
+def _is_settled(rivals: Sequence[Summary]) -> bool:
+    ranked = sorted(rivals, key=lambda rival: rival.mean, reverse=True)
+    leads = (ratio(rival, ranked[0]).high for rival in ranked[1:])
+    return all(lead is not None and lead <= 1 + SETTLED_WITHIN for lead in leads)
 
 
 def started(screened: Mapping[Cell, Screening]) -> int:
