@@ -19,9 +19,13 @@ def table(section: Section) -> Table | None:
     shown = [each for each in section.extensions if each.prediction.rate or each.prediction.ceiling]
     if not shown:
         return None
+    keys = section.line_keys(shown[0].row)
+    curves: dict[str, list[Extension]] = {}
+    for each in shown:
+        curves.setdefault(wording.variant(each.row.result, keys), []).append(each)
+    shown = [each for curve in curves.values() for each in curve]
     predictions = [each.prediction for each in shown]
     bills = [each.bill for each in shown]
-    keys = section.line_keys(shown[0].row)
     columns = [
         Column(f"{section.noun}s", [Cell(str(each.gpus), each.gpus) for each in predictions]),
         *setting_columns([each.base for each in predictions], keys),
@@ -37,9 +41,10 @@ def table(section: Section) -> Table | None:
 def _ranged(
     heading: str, intervals: list[Interval | None], spell: Callable[[float], str]
 ) -> list[Column]:
+    ranges = [Cell(wording.limits(each, spell) if each else "") for each in intervals]
     return [
         Column(heading, [_cell(each.value if each else None, spell) for each in intervals]),
-        Column("range", [Cell(wording.limits(each, spell) if each else "") for each in intervals]),
+        Column(f"{heading} range", ranges),
     ]
 
 
