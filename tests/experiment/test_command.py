@@ -151,6 +151,12 @@ def test_what_a_script_reports_becomes_the_jobs_rate(script, reports, printed, k
     assert sample.measurement.throughput == rate and "doubtful" not in sample.note
 
 
+@pytest.mark.parametrize(("keys", "is_doubted"), [([], True), (["model.unit=tokens"], False)])
+def test_tokens_are_not_called_images_without_a_flag(script, keys, is_doubted):
+    sample = script("print('5 tokens/sec')", *keys, read="command.pattern={number} tok")
+    assert ("Set model.unit=tokens" in sample.note) == is_doubted
+
+
 def test_a_figure_is_doubted_if_it_is_multiplied_by_devices_that_the_script_is_not_told_of(script):
     sample = script("print('5 images/sec')", "command.reports=device_rate", "gpus=2")
     assert sample.note.startswith("doubtful reading: its figure is multiplied by 2 devices")
@@ -162,6 +168,9 @@ def test_a_figure_is_doubted_if_it_is_multiplied_by_devices_that_the_script_is_n
         (["command.reports=s_per_step"], "needs the examples in a step"),
         (["command.reports=s_per_step", "batch_size=1,2"], "Put {batch_size} in command.argv"),
         (["command.reports=s_per_step", "batch_size=1", "model.unit=tokens"], "units_per_example"),
+        (["command.reports=s_per_step", "batch_size=1", "effective_batch_size=8"], "{accumulate}"),
+        (["model.unit=tokens", "model.units_per_example=8"], "a printed rate is taken as it is"),
+        (["command.pattern=null", "command.format=megatron", "model.units_per_example=8"], "name"),
         (["command.pattern={number} of {number}"], "has 2 groups"),
         (["command.metrics.loss=loss"], "command.metrics.loss has 0 groups"),
         (["command.pattern=null", "command.format=horovod", "command.skip=1"], "one total"),

@@ -136,6 +136,12 @@ def test_an_assumed_mfu_gives_hours_and_the_fewest_gpus_in_time(command):
     assert "your assumption of 35% MFU" in said
 
 
+def test_trials_that_do_other_work_get_a_sentence_each(command):
+    options = ["--device", "H100", "--work", "1e9", "--mfu", "0.3"]
+    said = " ".join(command("fit", "model=mlp", "model.num_classes=2,4", *options).split())
+    assert all(f"of mlp with model.num_classes={n}, the cheapest" in said for n in (2, 4))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

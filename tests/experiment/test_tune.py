@@ -87,6 +87,25 @@ def test_max_trials_counts_failures_and_python_gets_a_frame(script, tmp_path):
     assert best.gain == pytest.approx(best["mean"] / 1600 - 1)
 
 
+def test_a_resumed_search_confirms_and_prices_with_todays_samples(cli, tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(
+        "import os, sys\n"
+        "print({'8': 1000, '16': 1100, '32': 1200}[sys.argv[1]] * float(os.environ['PACE']))"
+    )
+    words = (
+        *("tune", "framework=command", "cluster=none", "hardware=cpu", "samples=2", "out=out"),
+        *("command.argv={python} train.py {batch_size}", "command.pattern={number}"),
+        *("batch_size=8,16,32", "work=21.6e6"),
+    )
+    monkeypatch.setenv("PACE", "1")
+    assert "+10% to +10%" in " ".join(cli(*words, "max_trials=2").stdout.split())
+    monkeypatch.setenv("PACE", "1.25")
+    said = " ".join(cli(*words).stdout.split())
+    assert "The winner is batch_size=32: 1,500 ± 0" in said
+    assert "(batch_size=8) is +20%" in said
+    assert "with batch_size=32: 4 h" in said
+
+
 def test_ctrl_c_keeps_the_best_so_far(script, tmp_path):
     process = start("tune", *script(pause=0.5), cwd=tmp_path)
     eventually(lambda: len(recorded(tmp_path / "out")) >= 2)

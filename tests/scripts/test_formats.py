@@ -56,6 +56,12 @@ def test_a_trainer_that_gives_no_figure(lines, problem):
     assert problem in read("transformers", lines).problem
 
 
+def test_the_work_before_a_checkpoint_is_left_out_or_flagged():
+    lines = [trainer(10_000_000 + 10_000 * at, 10 * at) for at in range(1, 6)]
+    assert read("transformers", lines).figure.value == 1000
+    assert "a run that it resumes" in read("transformers", lines, skip=0).figure.doubts[0]
+
+
 def test_what_the_trainer_hides_or_rounds_is_noticed():
     hidden = trainer(2000, 12, loss=0.0, norm=float("nan"))
     assert read("transformers", [trainer(1000, 10), hidden]).divergence

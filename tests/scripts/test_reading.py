@@ -142,6 +142,38 @@ def test_a_bar_that_turns_over_is_followed():
 
 
 @pytest.mark.parametrize(
+    ("text", "pattern", "reports", "doubt"),
+    [
+        ("1234.5 +/- 12.3 images/sec", NUMBER, "job_rate", "may be a spread"),
+        ("speed: 1.2 Mtok/s", "speed: {number}", "job_rate", "may be part of it"),
+        ("speed: 1.2G", "speed: {number}", "job_rate", "may be part of it"),
+        ("time: 1:05.2", "time: {number}", "s_per_step", "may be part of it"),
+        ("time: 250ms", "time: {number}", "s_per_step", "printed in ms"),
+        ("time: 1m30s", "time: {number}", "s_per_step", "printed in m"),
+        ("time: 0.25 s", "time: {number}", "ms_per_step", "printed in s"),
+        ("[00:08,  2.00s/it]", "{number}(?:it/s|s/it)", "steps_per_s", "printed in s"),
+        ("30ms/step\n1s/step", "{number}ms/step", "ms_per_step", "timed in a unit"),
+        ("2s/step\n30ms/step", "{number}ms/step", "ms_per_step", None),
+        ("time: 0.25 seconds", "time: {number}", "s_per_step", None),
+        ("[00:08,  2.00it/s]", "{number}it/s", "steps_per_s", None),
+        ("rate: 100 ms/step: 3", "rate: {number}", "job_rate", None),
+        ("rate 100 min 90 max 110", "rate {number}", "job_rate", None),
+        ("rate 100 mfu 0.4", "rate {number}", "job_rate", None),
+    ],
+)
+def test_the_text_beside_a_figure_can_put_it_in_doubt(text, pattern, reports, doubt):
+    for piece in (1, 1000):
+        figure = read(text, pattern, piece=piece, reports=reports).figure
+        assert [doubt in each for each in figure.doubts] == ([True] if doubt else [])
+        assert figure.unit is None or "images" in text
+
+
+@pytest.mark.parametrize("text", [BAR, BAR.replace("train: ", "").replace("valid: ", "")])
+def test_an_average_over_training_and_evaluation_is_doubted(text):
+    assert "different kinds of line" in read(text, "{number}it/s", skip=0).figure.doubts[0]
+
+
+@pytest.mark.parametrize(
     ("text", "has_diverged"),
     [
         ("{'loss': nan, 'epoch': 0.2}", True),

@@ -59,10 +59,38 @@ def test_a_control_is_never_the_answer(tmp_path, said):
     assert "the cheapest is 2 × NVIDIA A100 with allreduce" in said(tmp_path, *WORK)
 
 
+def test_rows_that_do_other_work_do_not_compete(tmp_path, said):
+    write(tmp_path, curve({8: 900}, data="synthetic"), curve({8: 100}, data="imagefolder"))
+    text = said(tmp_path, *WORK, "--deadline", "48h")
+    assert "No row does 28.8 million images of resnet50 with data=imagefolder within 48 h" in text
+    assert "with data=synthetic within 48 h, the cheapest is 8 × NVIDIA A100: 8.89 h" in text
+    assert "No row does" not in said(tmp_path, *WORK, "--deadline", "48h", "--by", "data")
+
+
+def test_a_count_that_is_known_to_miss_the_deadline_is_not_suggested(tmp_path, said):
+    text = said(write(tmp_path, curve({1: 100, 2: 190, 4: 150})), *WORK, "--deadline", "35h")
+    assert "No row does" in text
+    assert "the deadline takes" not in text
+
+
+def test_a_table_can_give_the_size_of_a_node_and_an_assumed_one_is_named(tmp_path, summary):
+    (table := tmp_path / "t.csv").write_text("gpus,gpus_per_node,images/sec\n2,4,200\n4,4,390\n")
+    row = one(summary(table, "--predict", 8), gpu=8)
+    assert (row["predicted"], row["ceiling"]) == (None, pytest.approx(780))
+    table.write_text("gpus,images/sec\n2,200\n4,390\n")
+    assert "a node is assumed to have 8" in one(summary(table, "--predict", 8), gpu=8)["note"]
+
+
+def test_a_table_of_training_is_not_called_something_else(tmp_path, said):
+    (table := tmp_path / "t.csv").write_text("gpus,mode,images/sec\n2,Train,200\n")
+    assert "not training" not in said(table, *WORK)
+
+
 def test_kinds_of_device_compete_by_their_own_prices(tmp_path, said, summary):
     write(tmp_path, curve({1: 100}), curve({1: 300}, machine=H100))
     assert "cheapest is 1 × NVIDIA H100" in said(tmp_path, *WORK, "--price", "H100=2.5,A100=1")
     assert "cheapest is 1 × NVIDIA A100" in said(tmp_path, *WORK, "--price", "h100=3.5, a100=1")
+    assert "at 3 per GPU-hour" in said(tmp_path, *WORK, "--price", "H100-SXM=3,H100=2,A100=9")
     rows = summary(tmp_path, *WORK, "--price", "H100=3,A10=1")
     assert one(rows, device="NVIDIA A100")["cost"] is None
     assert "No price names NVIDIA A100." in said(tmp_path, *WORK, "--price", "H100=3,A10=1")

@@ -89,6 +89,23 @@ def test_leaders_that_fail_in_full_samples_make_room_for_the_next():
     assert tune(grid, bench=bench)[0].winner == (1,)
 
 
+@pytest.mark.parametrize(("steady", "winner"), [(2.0, (2,)), (3.5, (1,))])
+def test_one_that_fails_at_times_loses_only_to_a_steady_one_within_reach(steady, winner):
+    grid = line(1.0, steady, 4.0)
+    bench = replays.Replay(grid, 0.0, 0)
+    bench.measure([(2,)], 3)
+    bench.rounds((2,))[1] = None
+    assert tune(grid, bench=bench)[0].winner == winner
+
+
+def test_a_winner_that_its_fresh_samples_refute_gives_way_to_the_start():
+    grid = line(1.0, 1.2)
+    bench = replays.Replay(grid, 0.0, 0)
+    bench.screen((1,)), bench.measure([(1,)], 3)
+    grid.truth[1,] = 0.7
+    assert tune(grid, bench=bench)[0].winner == (0,)
+
+
 def test_no_batch_above_one_that_ran_out_of_memory_is_tried():
     outcome, bench = tune(line(1.0, 2.0, "oom", 9.0, 9.0, 9.0))
     assert sorted(bench.screened()) == [(0,), (1,), (2,)]

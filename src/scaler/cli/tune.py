@@ -47,10 +47,11 @@ def main(argv: list[str]) -> int:
         from scaler.results.pooling import read_record
         from scaler.stats.rows import Options
 
-        report = build(read_record(tuning.folder).results, Options.of(planned.plan.options))
+        options = Options.of(planned.plan.options)
         if findings := tuning.findings():
-            terminal.emit([*lines(findings), *terminal.decisions(report)])
+            decisions = terminal.decisions(build(tuning.confirmed(), options))
+            terminal.emit([*lines(findings), *decisions])
         else:
-            terminal.emit(terminal.lines(report))
+            terminal.emit(terminal.lines(build(read_record(tuning.folder).results, options)))
 
     return carry_out(tuning, show)

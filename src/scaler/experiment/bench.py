@@ -28,6 +28,7 @@ class TrialBench:
             # Where nothing at all ran, the cause may have been mended since.
             earlier = {cell: sample for cell, sample in earlier.items() if is_certain(sample)}
         self._screened = {cell: _screening(sample) for cell, sample in earlier.items()}
+        self._last_screened = max((sample.started for sample in earlier.values()), default="")
         if self._screened:
             reporter.say(f"{started(self._screened)} of them are kept from before.")
 
@@ -35,7 +36,9 @@ class TrialBench:
         return next(reversed(self._sampler.earlier(self.trials[cell], "screen")), None)
 
     def full_samples(self, cell: Cell) -> list[Sample]:
-        return self._sampler.earlier(self.trials[cell])
+        """Those since the last screening. Older ones were not taken beside today's rivals."""
+        samples = self._sampler.earlier(self.trials[cell])
+        return [sample for sample in samples if sample.started >= self._last_screened]
 
     def screened(self) -> Mapping[Cell, Screening]:
         return self._screened
@@ -44,6 +47,7 @@ class TrialBench:
         trial = self.trials[cell] = with_verdict(self.trials[cell], self._runner)
         (tally,) = self._runner.run([_shortened(trial)], "screen")
         sample = tally.samples[-1]
+        self._last_screened = sample.started
         if not sample.measurement:  # the folder's tables show it too
             self._sampler.note(trial, sample.status, sample.note, sample.log)
         best = max((each.rate or 0 for each in self._screened.values()), default=0)
@@ -53,25 +57,27 @@ class TrialBench:
         return screening
 
     def rounds(self, cell: Cell) -> Mapping[int, float | None]:
-        """Failures from before its screening ran say nothing of it now."""
-        short = self.short_sample(cell)
-        rates: dict[int, float | None] = {}
-        for sample in self.full_samples(cell):
-            if sample.measurement:
-                rates[sample.round] = sample.measurement.throughput
-            elif short and sample.started >= short.started:
-                rates.setdefault(sample.round, None)
-        return rates
+        return dict(enumerate(map(_rate, self.full_samples(cell))))
 
     def measure(self, cells: Sequence[Cell], rounds: int, until: float) -> None:
-        trials = (self.trials[cell] for cell in cells)
-        self._runner.run([_with_samples(trial, rounds) for trial in trials], until=until)
+        self._runner.run([self._brought_to(cell, rounds) for cell in cells], until=until)
+
+    def _brought_to(self, cell: Cell, rounds: int) -> Trial:
+        """The runner counts every sample that was ever measured, and none that failed."""
+        trial = self.trials[cell]
+        measured = sum(1 for sample in self._sampler.earlier(trial) if sample.measurement)
+        samples = measured + max(rounds - len(self.full_samples(cell)), 0)
+        options = dataclasses.replace(trial.options, samples=samples)
+        return dataclasses.replace(trial, options=options)
+
+
+def _rate(sample: Sample) -> float | None:
+    return sample.measurement.throughput if sample.measurement else None
 
 
 def _screening(sample: Sample) -> Screening:
-    rate = sample.measurement.throughput if sample.measurement else None
     is_too_large = sample.status == "skipped" or (sample.status == "oom" and is_certain(sample))
-    return Screening(sample.status, rate, is_too_large, sample.duration_s)
+    return Screening(sample.status, _rate(sample), is_too_large, sample.duration_s)
 
 
 def _shortened(trial: Trial) -> Trial:
@@ -84,7 +90,3 @@ def _shortened(trial: Trial) -> Trial:
         settings, steps=steps, min_window_s=settings.min_window_s / SHORTER
     )
     return dataclasses.replace(trial, settings=shorter)
-
-
-def _with_samples(trial: Trial, samples: int) -> Trial:
-    return dataclasses.replace(trial, options=dataclasses.replace(trial.options, samples=samples))

@@ -58,6 +58,8 @@ def remarks_on(
     transcripts = _transcripts(reports)
     figure = _printer(transcripts)[1].figure
     yield from (Note(doubt, Flag.DOUBTFUL) for doubt in (figure.doubts if figure else ()))
+    if figure and figure.unit and (figure.unit == "tokens") != (settings.model.unit == "tokens"):
+        yield Note(f"it prints {figure.unit}. Set model.unit={figure.unit}", Flag.DOUBTFUL)
     if any(each.reading_share > READING_SHARE for each in transcripts):
         yield Note("it prints so much that reading it may have slowed it down", Flag.DOUBTFUL)
     is_multiplied = command.reports != "job_rate" or _is_per_device(command)

@@ -17,6 +17,7 @@ from scaler.plan.trial import Trial
 from scaler.plan.tuning import BATCH_AXES, TuningPlan
 from scaler.results.notes import joined
 from scaler.results.pooling import pool
+from scaler.results.result import Result
 from scaler.settings import KEYS
 from scaler.tuning.findings import Attempt, Findings
 from scaler.tuning.search import Cell, Space
@@ -109,6 +110,13 @@ class Tuning(Sweep):
             candidates=len(space.cells),
             inferred=outcome.inferred,
         )
+
+    def confirmed(self) -> list[Result]:
+        """The leaders' rows, without whatever else the folder holds."""
+        if self._search is None:
+            return []
+        bench = self._search[1]
+        return pool((each for cell in bench.screened() for each in bench.full_samples(cell)), "")
 
     def _attempt(self, bench: TrialBench, cell: Cell, is_start: bool) -> Attempt:
         trial, short = bench.trials[cell], bench.short_sample(cell)

@@ -46,6 +46,7 @@ class _Table:
             results = self._with_batches_understood(results)
             self._refuse_times_called_speed(results)
             self._refuse_counts_per_node(results)
+            results = _with_node_size(results, rows)
         if self._layout.column_of("run") is not None and not any(
             result.summary and result.summary.std is not None for result in results
         ):
@@ -255,6 +256,16 @@ def _longest_curve(results: Sequence[Result]) -> int:
     for result in results:
         counts.setdefault(curve_of(result), set()).add(result.gpus)
     return max(map(len, counts.values()))
+
+
+def _with_node_size(results: list[Result], rows: Sequence[TableRow]) -> list[Result]:
+    """Where a table counts no nodes, one count per node in every row is the size of a node."""
+    sizes = {row.cells.get("per_node", "") for row in rows}
+    size = int(text) if len(sizes) == 1 and (text := sizes.pop()).isdecimal() else 0
+    if not size or any("nodes" in row.cells or "gpus" not in row.cells for row in rows):
+        return results
+    stated = {"hardware.gpus_per_node": size}
+    return [replace(result, settings=known({**stated, **result.settings})) for result in results]
 
 
 def _refuse_twins(results: Sequence[Result], rows: Sequence[TableRow]) -> None:

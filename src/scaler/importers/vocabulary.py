@@ -106,6 +106,8 @@ def is_setting(key: str) -> bool:
 def settings_from(texts: Mapping[str, str]) -> dict[str, Scalar]:
     """Cells as a result's settings."""
     settings = {key: _setting(key, text) for key, text in texts.items()}
+    if str(settings.get("mode")).lower() in ("train", "training"):  # only another mode is named
+        del settings["mode"]
     if settings.get("hardware") == "gpu":
         settings["hardware"] = "cuda"
     elif settings.get("hardware") not in (None, "cpu", "cuda"):  # `Hardware: V100`

@@ -61,6 +61,10 @@ def command_of(config: Config) -> Command:
         _check_pattern(f"command.metrics.{name}", metric)
     if command.is_per_step:
         _check_step(command, config)
+    is_multiplied = command.is_per_step or log_format == "megatron"
+    count = config["model.units_per_example"]
+    if is_multiplied and count not in (None, 1) and not config["model.unit"]:
+        raise UsageError("model.units_per_example needs model.unit to name them, such as tokens.")
     return command
 
 
@@ -103,8 +107,12 @@ def _check_step(command: Command, config: Config) -> None:
     count = config["model.units_per_example"]
     if isinstance(count, str) or (config["model.unit"] == "tokens" and not count):
         raise UsageError(f"{reports} needs model.units_per_example=N, the units in one example.")
-    if count not in (None, 1) and not config["model.unit"]:
-        raise UsageError("model.units_per_example needs model.unit to name them, such as tokens.")
+    is_told = not command.names.isdisjoint(("accumulate", "effective_batch_size"))
+    if config["effective_batch_size"] and not is_told:
+        raise UsageError(
+            "effective_batch_size changes the batches in a step, and the script would not know. "
+            "Put {accumulate} in command.argv, or say what it uses with accumulate=N."
+        )
 
 
 def choices(command: Command, config: Config) -> dict[str, Any]:
@@ -194,6 +202,11 @@ def refuse_unread_keys(configs: Sequence[Config], own: Axes) -> None:
     for key, given in own.items():
         if len(given) > 1 and _has_effect(key, varied):
             continue
+        if key == "model.units_per_example" and key not in told:
+            raise UsageError(
+                f"{key} would have no effect, since a printed rate is taken as it is. Leave it "
+                "out, and set model.unit to what the script counts."
+            )
         if len(given) == 1 and (_has_effect(key, told) or _is_harmless(key)):
             continue
         if (framework := configs[0]["framework.name"]) == "command":

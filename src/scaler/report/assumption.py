@@ -61,8 +61,8 @@ class Assumption:
         rate = self.mfu * peak * 1e12 * settings.gpus / flops
         return Bill.of(self.budget, Interval(rate), settings.gpus, self.price)
 
-    def sentences(self, named: Sequence[tuple[str, Fit]]) -> Iterator[str]:
-        """`named` holds the trials of one model, each with the settings that tell it apart."""
+    def sentences(self, named: Sequence[tuple[str, Fit]], work: str) -> Iterator[str]:
+        """`named` holds trials that do one `work`, each with the settings that tell it apart."""
         fitting = [(label, fit) for label, fit in named if fit.verdict == "yes"]
         offers = [
             Offer(_name(fit, label), bill, "assumed")
@@ -71,7 +71,7 @@ class Assumption:
         ]
         if offers:
             trial = fitting[0][1].trial
-            what = f"{trial.unit} of {trial.settings.model.name}"
+            what = renting.named(f"{trial.unit} of {trial.settings.model.name}", work)
             yield (
                 f"{renting.sentence(offers, self.budget, what)} That rests on your assumption of "
                 f"{self.mfu * 100:g}% MFU, which nothing has measured."
@@ -82,4 +82,4 @@ class Assumption:
 
 def _name(fit: Fit, label: str) -> str:
     name = f"{fit.trial.settings.gpus} × {fit.target.name.removeprefix('a ')}"
-    return f"{name} with {label}" if label else name
+    return renting.named(name, label)

@@ -9,6 +9,7 @@ from scaler.report.assumption import Assumption
 from scaler.report.tables import Cell, Column, Table, text_column
 from scaler.report.wording import figure, listed, memory, printable, spelled
 from scaler.serial import Scalar
+from scaler.stats.rivals import work_keys
 from scaler.units import counted
 from scaler.worker.estimate import PARTS
 
@@ -95,8 +96,18 @@ def conclusions(fits: Sequence[Fit], assumed: Assumption | None = None) -> Itera
         else:
             yield f"Whether {name} fits is unknown."
         if assumed:
-            keys = [key for key in _varying(own) if key != "gpus"]
-            yield from assumed.sentences([(_label(fit, keys), fit) for fit in own])
+            yield from _rentals(own, assumed)
+
+
+def _rentals(fits: Sequence[Fit], assumed: Assumption) -> Iterator[str]:
+    """One sentence for each kind of work, such as each length of sequence."""
+    apart = work_keys(_varying(fits))
+    keys = [key for key in _varying(fits) if key not in ("gpus", *apart)]
+    groups: dict[str, list[tuple[str, Fit]]] = {}
+    for fit in fits:
+        groups.setdefault(_label(fit, apart), []).append((_label(fit, keys), fit))
+    for work, named in groups.items():
+        yield from assumed.sentences(named, work)
 
 
 def _fewest(fits: Sequence[Fit], verdict: str) -> list[Fit]:

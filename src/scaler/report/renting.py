@@ -1,14 +1,15 @@
 """The sentence that says how many GPUs to rent, for how long and at what cost."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from scaler.quantities import Budget
 from scaler.report.grid import doubts
-from scaler.report.sections import Report, Section
+from scaler.report.sections import Report, Section, split_settings
 from scaler.report.wording import figure, limits, listed, printable, spelled, time, variant
 from scaler.results.result import DEVICE
 from scaler.stats.budget import Bill, Offer, cheapest
+from scaler.stats.rivals import work_keys
 from scaler.stats.rows import Row
 from scaler.units import counted
 
@@ -16,20 +17,42 @@ _MULTIPLES = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
 
 
 def decisions(report: Report) -> list[str]:
-    """One for each model and unit. Kinds of device compete only where they have prices."""
+    """One for each kind of work. Kinds of device compete only where they have prices."""
     if not (budget := report.options.budget):
         return []
     names_series = len({row.result.series for row in report.rows}) > 1
+    apart = _differences_in_work(report)
     groups: dict[tuple[str, str], list[Offer]] = {}
     for section in report.sections:
-        for row, offer in _offers(section, names_series):
+        for row, offer in _offers(section, names_series, apart):
             unpriced = spelled(row.result.settings.get(DEVICE)) or section.hardware
-            groups.setdefault((_what(row), "" if row.price else unpriced), []).append(offer)
+            what = named(_what(row), variant(row.result, apart[_what(row)]))
+            groups.setdefault((what, "" if row.price else unpriced), []).append(offer)
     return [
         sentence(offers, budget, what)
         + (f" No price names {unpriced}." if unpriced and report.options.price else "")
         for (what, unpriced), offers in groups.items()
     ]
+
+
+def named(name: str, label: str) -> str:
+    return f"{name} with {label}" if label else name
+
+
+def _differences_in_work(report: Report) -> dict[str, list[str]]:
+    """For each model, the keys along which a faster row may only be doing less."""
+    models: dict[str, list[Row]] = {}
+    for section in report.sections:
+        for row in section.measured:
+            if not row.result.is_control:
+                models.setdefault(_what(row), []).append(row)
+    return {
+        what: work_keys(
+            split_settings([row.result for row in rows])[1],
+            sorted({axis for row in rows for axis in row.axes}),
+        )
+        for what, rows in models.items()
+    }
 
 
 def _what(row: Row) -> str:
@@ -38,12 +61,14 @@ def _what(row: Row) -> str:
     return f"{text} ({mode}, not training)" if mode else text
 
 
-def _offers(section: Section, names_series: bool) -> Iterator[tuple[Row, Offer]]:
+def _offers(
+    section: Section, names_series: bool, apart: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[Row, Offer]]:
     def name(row: Row, gpus: int) -> str:
         device = None if row.result.on_cpu else spelled(row.result.settings.get(DEVICE))
         text = f"{gpus} × {device}" if device else counted(gpus, section.noun)
-        if label := variant(row.result, [k for k in section.line_keys(row) if k != DEVICE]):
-            text += f" with {label}"
+        keys = [key for key in section.line_keys(row) if key not in (DEVICE, *apart[_what(row)])]
+        text = named(text, variant(row.result, keys))
         return f"{text} in {printable(row.result.series)}" if names_series else text
 
     def flags(row: Row) -> list[str]:
@@ -53,7 +78,7 @@ def _offers(section: Section, names_series: bool) -> Iterator[tuple[Row, Offer]]
         if row.bill and not row.result.is_control:
             yield row, Offer(name(row, row.result.gpus), row.bill, "measured", flags(row))
     for each in section.extensions:
-        if each.bill:
+        if each.bill and not each.row.result.is_control:
             offer = Offer(name(each.row, each.bill.gpus), each.bill, "predicted", flags(each.row))
             yield each.row, offer
 
@@ -66,10 +91,10 @@ def sentence(offers: Sequence[Offer], budget: Budget, what: str) -> str:
     within = f" within {time(budget.deadline_h)}" if budget.deadline_h else ""
     if chosen is None:
         least = math.ceil(fastest.bill.gpu_hours / (budget.deadline_h or 1))
-        return (
-            f"No row does {task}{within}. The fastest is {_described(fastest)}. Even at its speed "
-            f"per device, the deadline takes {least:,} devices."
-        )
+        text = f"No row does {task}{within}. The fastest is {_described(fastest)}."
+        if any(offer.bill.gpus >= least for offer in offers):  # so many are known not to do
+            return text
+        return f"{text} Even at its speed per device, the deadline takes {least:,} devices."
     parts = [f"For {task}{within}, the cheapest is {_described(chosen)}."]
     if chosen.bill.hours.high and not budget.is_met_in(chosen.bill.hours.high):
         parts.append("Its range passes the deadline.")

@@ -26,7 +26,7 @@ def lines(findings: Findings) -> Iterator[terminal.Line]:
         yield from terminal.laid_out(_table(findings, shown))
         rest = f" tuning.md has {len(ran) - len(shown)} more." if len(shown) < len(ran) else ""
         yield from terminal.wrapped([_caption(findings) + rest], "dim", hanging="")
-    yield from terminal.paragraph("Did not run", _failures(findings))
+    yield from terminal.paragraph("Failed or did not run", _failures(findings))
     yield "", ""
     yield from terminal.said([verdict(findings)], "bold")
 
@@ -38,7 +38,7 @@ def to_markdown(findings: Findings, command: str) -> str:
     if ran := [attempt for attempt in findings.attempts if attempt.status == "ok"]:
         blocks += [markdown.pipe_table(_table(findings, ran)), markdown.escaped(_caption(findings))]
     if failures := _failures(findings):
-        blocks += ["## Did not run", markdown.bullets(failures)]
+        blocks += ["## Failed or did not run", markdown.bullets(failures)]
     return "\n\n".join([*blocks, glossary.signature()]) + "\n"
 
 
@@ -97,7 +97,7 @@ def _gain(findings: Findings) -> str:
     if start.status != "ok":
         return f"There is no gain to give, since {against} did not run."
     if gain is None:
-        return f"Its gain over {against} is not measured yet."
+        return f"Its gain over {against} is not measured."
     text = f"Its gain over {against} is {_signed(gain.value)}"
     if gain.low is None or gain.high is None:
         return f"{text}, from one fresh sample of each, so its noise is unknown."
@@ -105,8 +105,6 @@ def _gain(findings: Findings) -> str:
         f" (95% interval {wording.limits(gain, _signed)}), from "
         f"{counted(findings.gain_samples, 'fresh sample')} of each."
     )
-    if gain.high < 1:
-        return f"{text} Those show it to be slower after all, so keep the starting settings."
     return text if gain.low > 1 else f"{text} That is within the noise."
 
 
@@ -165,6 +163,9 @@ def _failures(findings: Findings) -> list[str]:
         if attempt.status != "ok":
             reason = {"oom": "out of memory"}.get(attempt.status, attempt.note)
             groups.setdefault((attempt.status, reason), []).append(attempt.name)
+        for note in Note.all_in(attempt.note):
+            if note.flag is Flag.FAILED_SAMPLES:
+                groups.setdefault((note.flag.label, note.text), []).append(attempt.name)
     return [
         printable(f"{status}: {listed(names, most=3)}: {reason}")
         for (status, reason), names in groups.items()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from scaler.importers.numbers import DecimalMark, meanings_of
 from scaler.scripts.patterns import Finder
+from scaler.scripts.surroundings import Surroundings
 
 # The last match is doubted if it is this far from the average of them all.
 WIDE = 1.1
@@ -25,6 +26,7 @@ class Figure:
     line: str  # the last that went into it
     count: int = 1  # how many did
     doubts: tuple[str, ...] = ()
+    unit: str | None = None  # what its line says that it counts
 
 
 def doubtful_locale(environment: Mapping[str, str]) -> str | None:
@@ -108,8 +110,10 @@ class Matches:
         pattern: str,
         locale: str | None,
         skip: int | None = None,
-        are_times: bool = False,
+        reports: str = "job_rate",
     ) -> None:
+        are_times = reports in ("s_per_step", "ms_per_step")
+        self._around = Surroundings(reports, is_averaged=skip is not None)
         self._key, self._finder, self._locale, self._skip = key, Finder(pattern), locale, skip
         self._apart, self._spaced = _Texts(are_times), _Texts(are_times)
         self._is_spacing_in_doubt = False
@@ -123,6 +127,8 @@ class Matches:
             self._apart.add(match.text, counts)
             self._spaced.add(match.spaced, counts)
             self._line = match.line
+            if counts:
+                self._around.note(match)
             if self._skip is None:  # only the last one counts
                 self._is_spacing_in_doubt = False
             self._is_spacing_in_doubt |= counts and match.spaced != match.text
@@ -139,14 +145,18 @@ class Matches:
         unusable = texts.last_unusable
         if unusable is not None and (self._skip is not None or unusable == texts.last):
             raise Unreadable(f"{self._key} matched {unusable[:80]!r}, which is not a throughput")
+        doubts += tuple(self._around.doubts)
+        if self._finder.is_outdated:
+            doubts += ("later steps are timed in a unit that the pattern does not match",)
+        unit = self._around.unit
         if self._skip is not None:
-            return Figure(series.average, self._line, self.count - self._skip, doubts)
-        if not 1 / WIDE < series.last / series.average < WIDE:
+            return Figure(series.average, self._line, self.count - self._skip, doubts, unit)
+        if not series.average / WIDE < series.last < series.average * WIDE:
             doubts += (
                 "the matches differ widely and only the last one counts. Make the pattern match "
                 "one kind of line, or set command.skip=N to average all but the first N",
             )
-        return Figure(series.last, self._line, doubts=doubts)
+        return Figure(series.last, self._line, doubts=doubts, unit=unit)
 
     def _chosen(self) -> tuple[_Texts, _Series, tuple[str, ...]]:
         if not self.count:

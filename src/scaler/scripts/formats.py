@@ -82,6 +82,8 @@ class Progress(abc.ABC):
                 f"it was still warming up after the lines that were passed over. Set "
                 f"command.skip={self._skip + 1} or more",
             )
+        if self._skip == 0 and counted > 1 and rate * seconds > STILL_WARM * work:
+            doubts += ("its first line may count the work of a run that it resumes. Skip it",)
         return Figure(rate, self._line, counted, doubts)
 
     def _doubts(self) -> tuple[str, ...]:

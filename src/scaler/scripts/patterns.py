@@ -21,6 +21,8 @@ _SPACED = re.compile(
 )
 # tqdm turns its figure over when a step takes more than a second.
 _BAR = re.compile(r", +(\d+\.\d\d)(?:s/(\w+)|(\w+)/s)(?=[\],])")
+# Keras changes its unit to suit the time.
+_STEP_UNIT = re.compile(r"(?<=\d)[mu]?s(?=/step)")
 
 
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -36,6 +38,8 @@ class Match:
     text: str  # the whole number
     spaced: str  # the same, or more if spaces might group its digits
     line: str
+    before: str  # a few characters on each side of the number
+    after: str
 
 
 class Finder:
@@ -46,6 +50,8 @@ class Finder:
         self._plain = pattern.replace("\\/", "/")
         self._context = ""
         self._taken = 0  # the end of the latest number, as a position in the context
+        self._step_units = set(re.findall(r"[mu]?s(?=/step)", pattern))
+        self.is_outdated = False  # a later line has a step's time in a unit that does not match
 
     def matches(self, lines: str) -> Iterator[Match]:
         text = self._context + _BAR.sub(self._as_the_pattern_expects, lines)
@@ -55,7 +61,12 @@ class Finder:
                 wide_start, wide_end = self._whole(found, _SPACED, start, end)
                 self._taken = max(end, wide_end)
                 number, spaced = text[start:end], text[wide_start:wide_end]
-                yield Match(number.strip(), spaced.strip(), line_at(text, start))
+                sides = text[max(start - 4, 0) : start], text[end : end + 24]
+                yield Match(number.strip(), spaced.strip(), line_at(text, start), *sides)
+                self.is_outdated = False
+        if self._step_units:
+            later = set(_STEP_UNIT.findall(text, self._taken))
+            self.is_outdated |= bool(later - self._step_units)
         cut = text.find("\n", len(text) - CONTEXT) + 1 if len(text) > CONTEXT else 0
         self._context, self._taken = text[cut:], max(self._taken - cut, 0)
 

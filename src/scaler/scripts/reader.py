@@ -42,9 +42,8 @@ class Reader:
         locale = doubtful_locale(environment)
         self._source: Matches | Progress | Totals
         if command.pattern is not None:
-            are_times = command.reports in ("s_per_step", "ms_per_step")
             self._source = Matches(
-                "command.pattern", command.pattern, locale, command.skip, are_times
+                "command.pattern", command.pattern, locale, command.skip, command.reports
             )
         elif command.log_format in PROGRESS:
             self._source = PROGRESS[command.log_format](command.skip)

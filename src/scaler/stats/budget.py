@@ -66,6 +66,8 @@ def price_of(device: object, price: Price | None) -> float | None:
         return price
     card = card_named(device)
     words = _words(device or "") | _words(card.short_name if card else "")
+    if "hbm3" in words:  # the driver's name for what price lists call SXM
+        words.add("sxm")
     kinds = [kind for kind in price if _words(kind) and _words(kind) <= words]
     most = max((len(_words(kind)) for kind in kinds), default=0)
     closest = [kind for kind in kinds if len(_words(kind)) == most]

@@ -67,7 +67,8 @@ def predict(curve: Sequence[Result], gpus: int, network: float | None = None) ->
     middle = _per_device(base) * gpus * math.exp(REPEATED_SHARE * loss * doublings)
     width = (LEAST_WIDTH + abs(change)) * math.sqrt(doublings)
     below, above = (math.hypot(side * width, NORMAL_P90 * _noise(base)) for side in (BELOW, ABOVE))
-    return replace(blank, rate=Interval(middle, middle / math.exp(below), middle * math.exp(above)))
+    rate = Interval(middle, middle / math.exp(below), middle * math.exp(above))
+    return replace(blank, rate=rate, notes=assumed)
 
 
 def change_per_doubling(fewer: Result, more: Result) -> float:

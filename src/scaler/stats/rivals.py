@@ -6,14 +6,12 @@ from dataclasses import replace
 
 from scaler import shipped
 from scaler.declaring import Tag
-from scaler.results.result import DEVICE, EXAMPLE_UNITS, Result
+from scaler.results.result import DEVICE, ENVIRONMENT, EXAMPLE_UNITS, Result
 from scaler.settings import IN_TRIAL, recorded_as, tagged
 from scaler.stats.scaling import follows_count
 
-_NOT_A_CHOICE = {
-    *(Tag.ESSENTIAL, Tag.DEFINITION, Tag.WORK),
-    *(Tag.SOURCE, Tag.CIRCUMSTANCE, Tag.DURATION),
-}
+_OF_THE_WORK = {Tag.DEFINITION, Tag.WORK, Tag.SOURCE}
+_NOT_A_CHOICE = {*_OF_THE_WORK, Tag.ESSENTIAL, Tag.CIRCUMSTANCE, Tag.DURATION}
 _SHAPE = "model.input_shape"
 
 
@@ -41,6 +39,18 @@ def swept_axes(results: Iterable[Result]) -> tuple[str, ...]:
 def _is_a_choice(key: str) -> bool:
     declared = recorded_as(key)
     return declared is not None and not declared.tags & _NOT_A_CHOICE
+
+
+def work_keys(keys: Iterable[str], axes: Sequence[str] = ()) -> list[str]:
+    """Those of `keys` in which rows must agree to do the same work, unless `axes` ranks them."""
+    ranked = {"gpus", *axis_keys(axes)}
+    return [
+        key
+        for key in keys
+        if key not in ranked and not key.startswith(ENVIRONMENT) and key != "hardware"
+        if not any(_follows(key, axis) for axis in axes)
+        if (declared := recorded_as(key)) is None or declared.tags & _OF_THE_WORK
+    ]
 
 
 def axis_keys(axes: Sequence[str]) -> set[str]:

@@ -38,7 +38,7 @@ class Bench(Protocol):
     def screen(self, cell: Cell) -> Screening: ...
 
     def rounds(self, cell: Cell) -> Mapping[int, float | None]:
-        """The rate of each full sample so far, by its round. It is None if the sample failed."""
+        """The rate of each full sample since the last screening, by round. None if it failed."""
 
     def measure(self, cells: Sequence[Cell], rounds: int, until: float) -> None:
         """Bring each to so many rounds, side by side. No round begins after the time `until`."""
@@ -126,13 +126,16 @@ class Tuner:
         return [Summary.of(list(filter(None, rates))) for rates in each if rates and all(rates)]
 
     def _chosen(self, rounds: int) -> Cell | None:
-        """None until every contender has a full sample. One that fails at times comes last."""
+        """None until every contender has a full sample.
+
+        One that fails at times wins only if no steady one is within reach of it.
+        """
         merits = {}
         for cell in self._contenders():
             rates = self._rates(cell, rounds)
             if not (measured := [rate for rate in rates if rate]):
                 return None
-            merits[cell] = (len(measured) == len(rates), fmean(measured))
+            merits[cell] = fmean(measured) * (1 if all(rates) else WITHIN_REACH)
         return max(merits, key=merits.__getitem__, default=None)
 
     def outcome(self) -> Outcome:
@@ -142,14 +145,17 @@ class Tuner:
             leader = next((cell for _, cell in self._ranked()), None)
             return Outcome(leader, False, False, None, 0, inferred)
         is_settled = _is_settled(self._rivals(choosing))
+        unbeaten = Outcome(self._start, True, is_settled, Interval(1.0), 0, inferred)
         if winner == self._start:
-            return Outcome(winner, True, is_settled, Interval(1.0), 0, inferred)
+            return unbeaten
         # The samples that chose the winner flatter it, so they have no part in its gain.
         top, bottom = (
             [rate for at, rate in self._bench.rounds(cell).items() if rate and at >= choosing]
             for cell in (winner, self._start)
         )
         gain = ratio(Summary.of(top), Summary.of(bottom)) if top and bottom else None
+        if gain and gain.high and gain.high < 1:  # those samples show it to be slower after all
+            return unbeaten
         return Outcome(winner, True, is_settled, gain, min(len(top), len(bottom)), inferred)
 
 
