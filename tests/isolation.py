@@ -15,7 +15,7 @@ CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 0x1
 
 
-def _isolate():
+def isolate():
     unshare, user, group = ctypes.CDLL(None).unshare, os.getuid(), os.getgid()
     if unshare(CLONE_NEWNET):
         # Ubuntu lets anyone enter a user namespace, and then denies them everything inside it.
@@ -33,4 +33,4 @@ def _isolate():
 
 
 # The processes of a parallel run inherit the namespace.
-ISOLATED = [name for _, name in socket.if_nameindex()] == ["lo"] or _isolate()
+ISOLATED = [name for _, name in socket.if_nameindex()] == ["lo"] or isolate()

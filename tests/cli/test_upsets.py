@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -45,7 +47,7 @@ def ended(driver, folder, *, wanted=SAMPLES):
 
 def descendant(driver, words, exactly=False):
     """The oldest whose command has `words`."""
-    for process in sorted(driver.children(recursive=True), key=lambda process: process.pid):
+    for process in sorted(driver.children(recursive=True), key=psutil.Process.create_time):
         with contextlib.suppress(psutil.Error):
             command = " ".join(process.cmdline()[:6])
             if command == words or (words in command and not exactly):
@@ -79,10 +81,12 @@ def test_a_killed_agent_stops_the_sweep(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 def test_a_failed_fork_server_costs_one_sample_and_leaves_no_child(tmp_path, number):
-    once = "test -e began || { touch began; setsid sleep 500 & sleep 1; }; echo 5"
+    wait = "until test -e signalled; do sleep 0.05; done"
+    once = f"test -e signalled || {{ setsid sleep 500 & {wait}; }}; echo 5"
     driver = start(*SWEEP, f"command.argv=sh -c '{once}'", "samples=2", cwd=tmp_path)
     child = eventually(lambda: descendant(driver, "sleep 500", exactly=True))
     descendant(driver, "worker.tasks").send_signal(number)
+    (tmp_path / "signalled").touch()
     assert ended(driver, tmp_path)[0] == 1
     assert [sample.status for sample in recorded(tmp_path / "out")] == ["failed", "ok"]
     assert not is_running(child)
@@ -134,18 +138,22 @@ def test_a_mirror_that_hangs_is_given_up(tmp_path):
     assert status == 1 and "did not answer" in messages
 
 
+@pytest.mark.offline
 @pytest.mark.slow
 def test_two_sweeps_share_a_mirror_and_keep_off_each_others_core(tmp_path):
     meet = (
         f"touch {tmp_path}/$0; until test -e {tmp_path}/a -a -e {tmp_path}/b; do sleep 0.05; done"
     )
-    drivers = []
+    mirror, jobs = f"mirror=file://{tmp_path}/mirror", []
     for name in "ab":
         (tmp_path / f"in_{name}").mkdir()
         arguments = (f"command.argv=sh -c '{meet}; echo 5' {name}", "samples=1", "timeout_s=60")
-        mirror = f"mirror=file://{tmp_path}/mirror"
-        drivers.append(start(*SWEEP, *arguments, mirror, cwd=tmp_path / f"in_{name}"))
-    assert [driver.wait() for driver in drivers] == [0, 0]
+        jobs.append(f"(cd in_{name}; {shlex.join(scaler_command(*SWEEP, *arguments, mirror))})")
+    # Claims hold within a network namespace. In their own, no other test's sweep has a core.
+    apart = "import isolation, os, sys; isolation.isolate(); sys.exit(os.system(sys.argv[1]) > 0)"
+    side_by_side = f"{jobs[0]} & {jobs[1]} && wait $!"
+    command = [sys.executable, "-c", apart, side_by_side]
+    subprocess.run(command, cwd=tmp_path, env=scaler_environment(), check=True)
     (tmp_path / "later").mkdir()
     assert start(*SWEEP, "samples=1", mirror, cwd=tmp_path / "later").wait() == 0
     *both, _ = recorded(tmp_path / "later/out")

@@ -7,8 +7,8 @@ import pytest
 from ray_cluster import RayCluster, gpus_for_each_node
 from rig import eventually, recorded, start
 
-pytestmark = [pytest.mark.offline, pytest.mark.slow]
-both_versions = pytest.mark.parametrize("version", [pytest.param(1, marks=pytest.mark.longest), 2])
+pytestmark = [pytest.mark.offline, pytest.mark.slow, pytest.mark.longest]
+both_versions = pytest.mark.parametrize("version", [1, 2])
 
 SCRIPT = (
     *("framework=command", "command.argv=sh train.sh {gpus} {node_rank}", "samples=1", "out=r"),
@@ -39,7 +39,8 @@ def test_it_measures_what_the_limit_allows_and_skips_the_rest(
     eventually(lambda: len(cloud.gpu_nodes()) == workers)
     run = cli(*cloud.sweep, "gpus=8,16,32", env=cloud.env)
     assert run.returncode == 0, run.stderr
-    assert "Waiting up to" in run.stderr and "gives 16 GPUs, and lacks 16 more" in run.stderr
+    assert "Waiting up to" in run.stderr
+    assert "gives 16 GPUs, and lacks 16 more" in run.stderr, run.stderr
     assert nodes_by_count(tmp_path)[16] == ["1", "2"] and 8 in nodes_by_count(tmp_path)
     (skipped,) = (sample for sample in recorded(tmp_path / "r") if not sample.measurement)
     assert skipped.settings["gpus"] == 32 and "2 nodes of 8" in skipped.note
@@ -56,7 +57,6 @@ def test_a_faulty_node_is_released_and_replaced_within_the_limit(cloud, cli, tmp
     assert "1" not in cloud.gpu_nodes()
 
 
-@pytest.mark.longest
 def test_the_only_node_is_replaced_when_its_driver_fails_or_it_loses_a_gpu(cloud, tmp_path):
     (tmp_path / "train.sh").write_text(f'touch {tmp_path}/started; sleep 3; echo "$1 it/s"')
     cloud.machines["1"].set_system(error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
