@@ -81,12 +81,11 @@ def test_a_killed_agent_stops_the_sweep(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
 def test_a_failed_fork_server_costs_one_sample_and_leaves_no_child(tmp_path, number):
-    wait = "until test -e signalled; do sleep 0.05; done"
-    once = f"test -e signalled || {{ setsid sleep 500 & {wait}; }}; echo 5"
+    # A script that ended before the server was missed would give a sound sample.
+    once = "test -e began || { touch began; setsid sleep 500 & sleep 400; }; echo 5"
     driver = start(*SWEEP, f"command.argv=sh -c '{once}'", "samples=2", cwd=tmp_path)
     child = eventually(lambda: descendant(driver, "sleep 500", exactly=True))
     descendant(driver, "worker.tasks").send_signal(number)
-    (tmp_path / "signalled").touch()
     assert ended(driver, tmp_path)[0] == 1
     assert [sample.status for sample in recorded(tmp_path / "out")] == ["failed", "ok"]
     assert not is_running(child)
