@@ -76,7 +76,9 @@ def _answer(request: dict[str, Any], descriptors: list[int], agent: socket.socke
 def _become(order_file: int, log: int, events: int) -> NoReturn:
     try:
         order = rank.Order.read(order_file)
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        # If the server is killed, a child that runs a script must still end it.
+        farewell = signal.SIGTERM if order.command else signal.SIGKILL
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, farewell)
         os.setsid()
         os.dup2(log, 1)
         os.dup2(log, 2)

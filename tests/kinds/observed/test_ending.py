@@ -44,3 +44,20 @@ def test_at_a_random_moment(tmp_path, seed):
     driver.communicate(timeout=120)
     eventually(lambda: not any(map(is_running, family)))
     assert_whole(tmp_path, ranks)
+
+
+def test_when_scalers_own_processes_are_killed(tmp_path):
+    """A Ray node that is killed takes the agent and the fork server with it."""
+    keys = script("{python} plain.py saves saving=0.05 seconds=0.01", "steps=100000")
+    driver = start(*keys, "cluster=none", "hardware=cpu", "gpus=1", "out=r", cwd=tmp_path)
+    eventually((tmp_path / "weights0.pt").exists, 120)
+    family = driver.children(recursive=True)
+    for process in (*driver.children(), driver):
+        process.kill()
+    driver.communicate(timeout=120)
+    try:
+        eventually(lambda: not any(map(is_running, family)))
+    finally:
+        for process in filter(is_running, family):
+            process.kill()
+    assert_whole(tmp_path, ranks=1)
