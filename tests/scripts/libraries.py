@@ -75,7 +75,7 @@ def with_trl():
     ).train()
 
 
-def with_lightning():
+def with_lightning(data=None, **options):
     import lightning
     import torch
 
@@ -95,12 +95,25 @@ def with_lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.01)
 
-    data, held_out = (torch.utils.data.DataLoader(torch.randn(n, 16), 8) for n in (4000, 8))
+    data = torch.utils.data.DataLoader(torch.randn(4000, 16) if data is None else data, 8)
+    held_out = torch.utils.data.DataLoader(torch.randn(8, 16), 8)
     trainer = lightning.Trainer(
         accelerator="cpu", devices=int(sys.argv[3]), strategy="ddp", accumulate_grad_batches=2,
-        val_check_interval=8, default_root_dir=FOLDER, max_epochs=1,
+        val_check_interval=8, default_root_dir=FOLDER, max_epochs=9, **options,
     )  # fmt: skip
     trainer.fit(Model(), data, held_out)
+
+
+def with_short_epochs():
+    """Lightning leaves each epoch after 20 updates, and the next takes a second to start."""
+    import torch
+
+    class Rows(list):
+        def __getitem__(self, index):
+            time.sleep(index == 0)
+            return torch.randn(16)
+
+    with_lightning(Rows(range(1_000_000)), limit_train_batches=40, use_distributed_sampler=False)
 
 
 def with_accelerate():

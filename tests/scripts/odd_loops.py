@@ -174,6 +174,37 @@ def short_epochs():
             model(torch.randn(3, 4))
 
 
+class SlowStart(torch.utils.data.IterableDataset):
+    def __init__(self, batches, seconds):
+        self.batches, self.seconds = batches, seconds
+
+    def __len__(self):
+        return 8 * self.batches
+
+    def __iter__(self):
+        time.sleep(self.seconds)
+        return iter(torch.randn(len(self), 4))
+
+
+def endless(loader):
+    while True:
+        yield from loader
+
+
+def two_loaders():
+    """Their epochs are 20 and 80 batches, and take 0.4 and 0.8 s to start."""
+    short, long = DataLoader(SlowStart(20, 0.4), 8), DataLoader(SlowStart(80, 0.8), 8)
+    epoch = {
+        "zipped": lambda: zip(short, long, strict=False),
+        "apart": lambda: ((next(each), batch) for each in [endless(short)] for batch in long),
+        "cycled": lambda: zip(itertools.cycle(short), long, strict=False),
+        "only_cycled": lambda: ((batch, batch) for batch in itertools.cycle(short)),
+    }[sys.argv[2]]
+    model = nn.Linear(4, 1)
+    pairs = (pair for _ in itertools.count() for pair in epoch())
+    train(model, lambda pair: time.sleep(0.05) or model(torch.cat(pair)), pairs)
+
+
 def saves_in_a_thread():
     class Slow:
         def __reduce__(self):

@@ -38,6 +38,12 @@ def test_lightning_starts_its_own_ranks(rig, gpus):
     assert measured.flops_per_example == 6 * (16 * 64 + 64) - 2 * 16 * 64
 
 
+@pytest.mark.longest
+def test_lightnings_limit_is_the_length_of_an_epoch(rig):
+    measured = rig.sample(*through("short_epochs", 1, more="1")).measurement
+    assert measured.epoch_steps == 20 and measured.epoch_start_s == pytest.approx(1, abs=0.3)
+
+
 @pytest.mark.parametrize(("launcher", "gpus"), [("accelerate launch", 1), longest("torchrun", 2)])
 def test_accelerate(rig, launcher, gpus):
     measured = assert_paced(rig.sample(*through("accelerate", gpus, launcher)), 16 * gpus, 0.2)

@@ -47,6 +47,22 @@ def test_the_wait_for_a_loader_is_not_left_out_with_an_evaluation(rig):
     assert measured.steps == 12 and measured.epoch_start_s > 0.35  # its workers sleep for 0.4 s
 
 
+@pytest.mark.parametrize(
+    ("how", "steps", "start_s", "epoch_steps"),
+    [
+        ("zipped", 8, 1.2, 20),
+        ("apart", 8, 0.4 + 0.8 / 4, 20),
+        longest("zipped", 24, 1.2, 20),
+        longest("cycled", 8, 1.2, 80),
+        longest("only_cycled", 8, None, None),
+    ],
+)
+def test_the_starts_of_two_loaders(rig, how, steps, start_s, epoch_steps):
+    measured = rig.sample(*odd(f"two_loaders {how}", f"steps={steps}")).measurement
+    assert measured.epoch_steps == epoch_steps
+    assert measured.epoch_start_s == pytest.approx(start_s, abs=0.15)
+
+
 def test_a_save_in_a_thread_is_waited_for(rig, tmp_path):
     assert rig.sample(*odd(f"saves_in_a_thread {tmp_path}/last")).status == "ok"
     assert pickle.loads((tmp_path / "last").read_bytes())[1] == 0

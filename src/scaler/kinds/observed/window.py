@@ -94,8 +94,12 @@ def _restarts(ranks: Sequence[Report], starts: Sequence[int], chosen: Sequence[i
     reader = max(ranks, key=lambda rank: rank.epochs.batches or 0)  # one rank may read for all
     counts = [reader.updates[index].count for index in chosen]
     batches = max(fmean(count.fetches or count.passes for count in counts), 1)
+    batches /= reader.epochs.loaders
     # A script may leave an epoch before its loader's end, so what was seen comes first.
-    lengths = [later - earlier for earlier, later in itertools.pairwise(sorted({0, *starts}))]
+    edges = sorted({0, *starts})
+    lengths: list[float] = [later - earlier for earlier, later in itertools.pairwise(edges)]
+    if reader.epochs.loaders > 1 and len(lengths) > 1:  # they may start at different times
+        lengths[-1] = fmean(lengths[1:])
     stated = reader.epochs.batches and reader.epochs.batches / batches
     waiting = math.ceil(reader.epochs.burst / batches)
     positions = {index: position for position, index in enumerate(chosen)}

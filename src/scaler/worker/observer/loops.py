@@ -1,9 +1,11 @@
-"""Finds a data loader of the script's own making, in the `for` loops round the present call."""
+"""Finds what a script's loops read: a data loader of its own making, or several together."""
 
 from __future__ import annotations
 
 import ast
+import gc
 import inspect
+import itertools
 import linecache
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -22,6 +24,20 @@ def loader_in_loops() -> Any:
                     return found
         frame = frame.f_back
     return None
+
+
+def adapters_round(iterator: Any) -> list[Any]:
+    """Each `zip`, `enumerate` and `cycle` through which it is read, from the innermost outwards.
+
+    It looks at every object, even at those that another thread is building, so it is only for a
+    script that runs no further.
+    """
+    holders = gc.get_referrers(iterator)
+    holders += gc.get_referrers(*(each for each in holders if type(each) is tuple))  # as a zip has
+    for each in holders:
+        if type(each) in (zip, enumerate, itertools.cycle):
+            return [each, *adapters_round(each)]
+    return []
 
 
 def _iterated_in(frame: FrameType) -> Iterator[Any]:

@@ -47,11 +47,12 @@ class Update:
 
 @dataclass
 class Epochs:
-    """What is known of the training loader."""
+    """What is known of the training loaders."""
 
-    batches: int | None = None  # in one epoch
+    batches: int | None = None  # in one epoch of the shortest
     burst: int = 1  # how many batches arrive together
     probed_ms: float | None = None  # what a start cost, if one was timed after the window
+    loaders: int = 1
 
 
 @dataclass

@@ -37,6 +37,7 @@ SAVERS = {
     "lightning_fabric.fabric": ("Fabric.save",),
     "deepspeed.runtime.engine": ("DeepSpeedEngine.save_checkpoint",),
 }
+FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 # `torch.compile` takes this for true while it traces, and so never sees the rest of a hook.
 _is_tracing = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 _set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
@@ -200,6 +201,12 @@ def _engine_step(original: Any, engine: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _fit_epoch(original: Any, loop: Any) -> Any:
+    """Lightning's epochs end at `limit_train_batches`."""
+    _note(lambda training: setattr(training.loading, "limit", loop.max_batches))
+    return original(loop)
+
+
 def _reset_peak(original: Any, *args: Any, **kwargs: Any) -> Any:
     _note(Training.note_peak)
     return original(*args, **kwargs)
@@ -255,6 +262,10 @@ def _wrap_library(name: str) -> None:
         _wrap(sys.modules[name], "DeepSpeedEngine._take_model_step", _engine_step)
 
 
+def _wrap_fit_loop(name: str) -> None:
+    _wrap(sys.modules[name], "_FitLoop.advance", _fit_epoch)
+
+
 def _start_afresh() -> None:
     global _is_inside, _is_probing
     _is_inside = _is_probing = False
@@ -274,5 +285,7 @@ def install() -> None:
     _wrap(torch.cuda, "reset_peak_memory_stats", _reset_peak)
     for name in SAVERS:
         around_import(name, after=process.guarded(functools.partial(_wrap_library, name)))
+    for name in FIT_LOOPS:
+        around_import(name, after=process.guarded(functools.partial(_wrap_fit_loop, name)))
     around_import("torch._dynamo", after=process.guarded(_meet_compiler))
     os.register_at_fork(after_in_child=_start_afresh)

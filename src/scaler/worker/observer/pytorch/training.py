@@ -210,7 +210,7 @@ class Training:
         recorder.amend(arithmetic)
         if not self._tracer:
             process.is_off = True  # the loader may call a model
-            recorder.epochs.probed_ms = self.loading.time_a_start(recorder.epochs, recorder.updates)
+            self.loading.time_a_start(recorder.epochs, recorder.updates)
             recorder.amend()
         process.park()
 
@@ -237,7 +237,7 @@ class Training:
         if self._gpus and torch.cuda.is_current_stream_capturing():
             raise NotImplementedError("it replays its updates from a CUDA graph")
         update = Update(tally.count(batches, self._last), is_skipped=is_skipped)
-        update.starts_epoch = self.loading.has_started_an_epoch()
+        update.starts_epoch = self.loading.end_update()
         self._examples.end_update(batches)
         self._last = tally
 
