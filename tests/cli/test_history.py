@@ -1,5 +1,6 @@
 """`scaler history`."""
 
+import csv
 import dataclasses
 import json
 import random
@@ -57,6 +58,24 @@ def test_a_copy_is_no_run_and_an_axis_is_no_change(command, tmp_path):
     shutil.copytree(tmp_path / "3", tmp_path / "copy")
     found = history(command, tmp_path)
     assert [(len(each["runs"]), each["changes"]) for each in found] == [(5, [])] * 2
+
+
+def test_a_summary_is_no_second_run_though_a_spreadsheet_has_rounded_it(command, tmp_path):
+    folder, saved = write(tmp_path / "night", day(1, 100.123456)), tmp_path / "saved.csv"
+    (row,) = csv.DictReader(command("report", folder, "--format", "csv").splitlines())
+    with saved.open("w", newline="") as file:
+        csv.writer(file).writerows([row, (row | {"mean": "100.12"}).values()])
+    for paths in ((folder, saved), (saved, folder)):
+        ((run,),) = (each["runs"] for each in history(command, *paths))
+        assert run["mean"] == pytest.approx(100.123456)
+
+
+def test_tables_of_one_day_with_other_means_are_other_runs(command, tmp_path):
+    for rate in (100, 101):
+        text = f"gpus,images/sec,measured_on,last_run\n1,{rate},2026-03-01,2026-03-01\n"
+        (tmp_path / f"{rate}.csv").write_text(text)
+    (found,) = history(command, tmp_path)
+    assert [run["mean"] for run in found["runs"]] == [100, 101]
 
 
 def test_it_says_when_a_trial_has_stopped_working_or_has_too_few_runs(command, tmp_path):

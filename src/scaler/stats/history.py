@@ -61,9 +61,7 @@ def histories_of(results: Sequence[Result], threshold: float) -> list[TrialHisto
     runs = list(results)
     if are_dated(runs):
         runs = sorted(runs, key=lambda run: (date_of(run) or "", run.first_run or run.recency[0]))
-        # A copy of a folder, or its summary beside it, is not another run.
-        copies = grouped(runs, lambda run: (_when(run), _trial(run, _CIRCUMSTANCES))).values()
-        runs = [first for first, *_ in copies]
+        runs = _without_copies(runs)
     axes = _axes(runs)
     trials = [
         own
@@ -120,9 +118,19 @@ def _by_work(runs: Sequence[Result]) -> Iterator[list[Result]]:
         yield list(runs)
 
 
-def _when(run: Result) -> Hashable:
-    mean = f"{run.summary.mean:.9g}" if run.summary else None
-    return run.measured_on, run.recency[0] or run.series, mean
+def _without_copies(runs: Sequence[Result]) -> list[Result]:
+    """A copy of a folder, or its summary beside it, is not another run."""
+
+    def occasion(run: Result) -> Hashable:
+        return run.measured_on, run.recency[0] or run.series, _trial(run, _CIRCUMSTANCES)
+
+    def outcome(run: Result) -> Hashable:
+        return occasion(run), f"{run.summary.mean:.9g}" if run.summary else None
+
+    # A summary yields to its record whatever its mean, which a spreadsheet may have rounded.
+    recorded = {occasion(run) for run in runs if run.first_run}
+    originals = (run for run in runs if run.first_run or occasion(run) not in recorded)
+    return [first for first, *_ in grouped(originals, outcome).values()]
 
 
 def _trial(run: Result, axes: Collection[str]) -> Hashable:
