@@ -195,12 +195,18 @@ def test_a_long_sweep_does_not_grow(tmp_path, count):
         while not record.exists() or record.read_bytes().count(b"\n") < after:
             assert driver.poll() is None
             time.sleep(0.5)
-        lasting = [driver, *driver.children(recursive=True)]
-        time.sleep(2)  # ranks come and go
-        lasting = [process for process in lasting if is_running(process)]
+        # Ranks and their pipes come and go, so a process counts with the least that it holds.
+        open_files = {process: [] for process in [driver, *driver.children(recursive=True)]}
+        until = time.monotonic() + 2
+        while time.monotonic() < until:
+            for process, counts in open_files.items():
+                with contextlib.suppress(psutil.Error):
+                    counts.append(process.num_fds())
+            time.sleep(0.02)
+        lasting = [process for process in open_files if is_running(process)]
         return (
             len(lasting),
-            sum(process.num_fds() for process in lasting),
+            sum(min(open_files[process]) for process in lasting),
             sum(process.memory_info().rss for process in lasting) >> 20,
         )
 
