@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 
 from scaler.config import shipped
 from scaler.config.mesh import MESH_KEYS, ring_bytes
-from scaler.config.plan.grid import Point
 from scaler.config.plan.resolve import Resolver
 from scaler.config.plan.trial import Trial
 from scaler.kinds.model.judging import judge
@@ -21,22 +20,13 @@ from scaler.machines.node.agent import NodeReport, failure_of
 from scaler.machines.node.supervisor import TIMED_OUT, Failure
 from scaler.record.sample import Measurement
 from scaler.record.storage import folder_name
+from scaler.runner.check_trials import ALLREDUCE_TRIAL, WEIGHTS_TRIAL, mesh_trial, split_by, tiny
 from scaler.runner.launch import files_of, launch
 from scaler.serial import revive
+from scaler.stats.grouping import grouped
 from scaler.worker.trainer import Verification
 
-# NCCL can take half a minute to set up eight GPUs.
-DEADLINE_S = 90
 TOLERANCE = 1e-5
-# Its 57 MB of gradients are enough to reach a link's full speed.
-ALLREDUCE_TRIAL = {"model": "fcn5", "warmup_steps": 0, "steps": 1}
-WEIGHTS_TRIAL = {"model": "mlp", "model.optimizer.name": "sgd", "steps": 5}
-OWN_MODEL = {
-    "model": "custom",
-    "model.factory": "scaler.worker.torch.parallel.tensor:smallest_planned_model",
-    "model.input_shape": [8],
-    "model.num_classes": 8,
-}
 
 LINK_ERROR = re.compile(r"nccl|gloo|all-reduce returned wrong|\bpeer\b", re.IGNORECASE)
 ACS_FIX = (
@@ -98,14 +88,14 @@ class Checker:
         """Check one strategy's fullest meshes. If such a one fails, those within it are checked."""
         left = [trial for trial in trials if trial.mesh.is_split]
         while candidates := [trial for trial in left if _fits_one_node(trial)]:
-            like = max(candidates, key=lambda trial: (len(_split_by(trial)), trial.gpus_per_node))
-            (finding,) = self._weights([like], node, _mesh_trial(like))
+            like = max(candidates, key=lambda trial: (len(split_by(trial)), trial.gpus_per_node))
+            (finding,) = self._weights([like], node, mesh_trial(like))
             is_sound = finding.level != "error"
             covered = [
                 trial
                 for trial in left
-                if _split_by(trial) == _split_by(like)
-                or (is_sound and _split_by(trial) < _split_by(like))
+                if split_by(trial) == split_by(like)
+                or (is_sound and split_by(trial) < split_by(like))
             ]
             yield Check(finding, covered)
             left = [trial for trial in left if trial not in covered]
@@ -132,7 +122,7 @@ class Checker:
     def allreduce(self, like: Trial, nodes: Sequence[Node]) -> Finding:
         """Time an all-reduce in the installation of `like`, on as many devices of each node."""
         changes = ALLREDUCE_TRIAL | {"strategy": shipped.control()}
-        trial = self._tiny(like, changes, len(nodes))
+        trial = tiny(self._resolver, like, changes, len(nodes))
         settings, spans = trial.settings, len(nodes) > 1
         where = f" on {len(nodes)} nodes" if spans else ""
         subject = f"all-reduce ({settings.framework}, {settings.gpus} devices{where})"
@@ -175,7 +165,9 @@ class Checker:
 
     def examine(self, like: Trial, nodes: Sequence[Node]) -> list[NodeReport] | Finding:
         """Take `scaler doctor`'s measurements on the devices of `like`, or say why that failed."""
-        trial = self._tiny(like, {"model": "mlp", "strategy": shipped.control()}, len(nodes))
+        trial = tiny(
+            self._resolver, like, {"model": "mlp", "strategy": shipped.control()}, len(nodes)
+        )
         reports = launch(trial, nodes, "examine", environment=_verbose_nccl())
         if not (failure := failure_of(reports)):
             return reports
@@ -187,7 +179,7 @@ class Checker:
         self, likes: Sequence[Trial], node: Node, changes: Mapping[str, object] = WEIGHTS_TRIAL
     ) -> list[Finding]:
         """Check that each one's strategy reaches the weights of one process on the whole batch."""
-        trial = self._tiny(likes[0], changes)
+        trial = tiny(self._resolver, likes[0], changes)
         settings = trial.settings
         strategies = tuple(like.settings.strategy for like in likes)
         sizes = "".join(f", {key}={changes[key]}" for key in MESH_KEYS if key in changes)
@@ -223,27 +215,10 @@ class Checker:
         self._keep(files_of(reports, folder))
         return f"{folder}/rank{failure.rank if failure else 0}.log"
 
-    def _tiny(self, like: Trial, changes: Mapping[str, object], nodes: int = 1) -> Trial:
-        """A small trial in the installation of `like`, on as many devices of each node."""
-        kept = {"framework", "strategy", "cluster", "devices", "env"} - changes.keys()
-        given = {**like.point.shipped, **like.point.own}
-        own = {key: value for key, value in given.items() if key.split(".")[0] in kept} | {
-            "hardware": like.settings.hardware,
-            "gpus": like.gpus_per_node * nodes,
-            "timeout_s": min(DEADLINE_S, like.options.timeout_s),
-            "precision": "fp32",
-            "batch_size": 8,
-        }
-        point = Point(like.point.library, {}, own | dict(changes))
-        return dataclasses.replace(self._resolver.resolve(point), runtime=like.runtime)
-
 
 def _grouped(trials: Iterable[Trial], key: Callable[[Trial], Hashable]) -> list[list[Trial]]:
-    groups: dict[Hashable, list[Trial]] = {}
-    for trial in trials:
-        if not trial.skip:
-            groups.setdefault(key(trial), []).append(trial)
-    return list(groups.values())
+    """Skipped trials are left out."""
+    return list(grouped((trial for trial in trials if not trial.skip), key).values())
 
 
 def _installation(trial: Trial) -> Hashable:
@@ -260,29 +235,8 @@ def _exchanges(trial: Trial) -> bool:
     return trial.kind.builds_step and trial.settings.strategy.traits.exchanges
 
 
-def _split_by(trial: Trial) -> set[str]:
-    return {key for key in MESH_KEYS if getattr(trial.settings, key) > 1}
-
-
 def _fits_one_node(trial: Trial) -> bool:
     return trial.gpus_per_node % math.lcm(trial.mesh.replica_size, trial.mesh.expert) == 0
-
-
-def _mesh_trial(like: Trial) -> dict[str, object]:
-    """A model that is as small as the mesh of `like` allows."""
-    mesh = like.mesh
-    changes = WEIGHTS_TRIAL | {key: getattr(like.settings, key) for key in _split_by(like)}
-    changes |= {"model.optimizer.lr": 0.1, "steps": 2}
-    if not like.settings.model.config:  # transformers may not be installed
-        return changes | OWN_MODEL | {"model.kwargs.width": 8 * mesh.tensor}
-    sizes = {
-        **dict.fromkeys(("num_attention_heads", "num_key_value_heads"), mesh.replica_size),
-        # A token visits every expert, or rounding could change its route.
-        **dict.fromkeys(("num_experts", "num_experts_per_tok"), 2 * mesh.expert),
-        **{"num_hidden_layers": 1, "vocab_size": 32 * mesh.tensor},
-    }
-    changes |= {f"model.kwargs.{name}": size for name, size in sizes.items()}
-    return changes | {"model": "moe_tiny", "model.seq_len": 8 * mesh.context}
 
 
 def _widest(trials: Sequence[Trial]) -> Trial:
