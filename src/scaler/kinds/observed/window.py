@@ -95,17 +95,21 @@ def _restarts(ranks: Sequence[Report], starts: Sequence[int], chosen: Sequence[i
     counts = [reader.updates[index].count for index in chosen]
     batches = max(fmean(count.fetches or count.passes for count in counts), 1)
     batches /= reader.epochs.loaders
-    # A script may leave an epoch before its loader's end, so what was seen comes first.
-    edges = sorted({0, *starts})
-    lengths: list[float] = [later - earlier for earlier, later in itertools.pairwise(edges)]
-    if reader.epochs.loaders > 1 and len(lengths) > 1:  # they may start at different times
-        lengths[-1] = fmean(lengths[1:])
     stated = reader.epochs.batches and reader.epochs.batches / batches
+    lengths = [later - earlier for earlier, later in itertools.pairwise(sorted({0, *starts}))]
+    # A script may leave an epoch before its loader's end, so what was seen comes first.
+    length: float | None
+    if len(lengths) > 1 and reader.epochs.loaders > 1:  # they may start at different times
+        length = fmean(lengths[1:])
+    elif len(lengths) > 1 or (lengths and not stated):
+        length = lengths[-1]
+    else:
+        length = stated
     waiting = math.ceil(reader.epochs.burst / batches)
     positions = {index: position for position, index in enumerate(chosen)}
     return Restarts(
         [range(positions[at], positions[at] + waiting) for at in starts if at in positions],
-        lengths[-1] if len(lengths) > 1 or (lengths and not stated) else stated,
+        length,
         max(rank.epochs.probed_ms or 0 for rank in ranks),
     )
 

@@ -100,7 +100,7 @@ class Loading:
         has_short_epochs = any(update.starts_epoch for update in updates[1:])
         if not (steady and (epochs.batches or has_short_epochs)):
             return
-        batches = sum(update.count.fetches or update.count.passes or 1 for update in steady)
+        batches = _batches_in(steady)
         epoch_s = sum(update.ms for update in steady) / 1000 / batches * (epochs.batches or 0)
         if self._start_up_s < NEGLIGIBLE_START * epoch_s and not has_short_epochs:
             return
@@ -111,9 +111,8 @@ class Loading:
             return
         process.status().busy_until = time.monotonic() + 2 * self._start_up_s
         # The window has the usual wait already. That of earlier starts is no part of it.
-        usual = [update.count for update in steady if not update.starts_epoch]
-        fetches = sum(count.fetches or count.passes or 1 for count in usual)
-        usual_ms = sum(count.waiting_ms for count in usual) / max(fetches, 1)
+        usual = [update for update in steady if not update.starts_epoch]
+        usual_ms = sum(update.count.waiting_ms for update in usual) / max(_batches_in(usual), 1)
         shortest = min(group.length for group in groups)
         epochs.batches = _finite(shortest)
         # A longer loader starts less often, so an epoch of the shortest has part of its cost.
@@ -148,6 +147,10 @@ class Loading:
                 group.length = min(group.length, length_of(loader))
                 restarting.add(key)
         return [groups[key] for key in restarting]
+
+
+def _batches_in(updates: Sequence[Update]) -> int:
+    return sum(update.count.fetches or update.count.passes or 1 for update in updates)
 
 
 def _finite(length: float) -> int | None:
